@@ -1,0 +1,71 @@
+"""Opens a driver when it is first needed, and says which one serves a piece of memory."""
+
+import contextlib
+import contextvars
+import importlib
+import threading
+from collections.abc import Iterator
+
+from precast.drivers.base import Driver
+from precast.errors import ArgumentValueError, DriverError
+from precast.pointers import Place
+
+VENDORS = {"nvidia": "precast.drivers.cuda", "amd": "precast.drivers.hip"}
+
+_opened: dict[str, Driver] = {}
+_lock = threading.Lock()
+_host_driver: contextvars.ContextVar[Driver | None] = contextvars.ContextVar("host", default=None)
+
+
+def open_driver(vendor: str) -> Driver:
+    if vendor not in _opened:
+        with _lock:
+            if vendor not in _opened:
+                _opened[vendor] = importlib.import_module(VENDORS[vendor]).open_driver()
+    return _opened[vendor]
+
+
+def any_driver() -> Driver:
+    """The driver in use, or else the first that has a GPU."""
+    if driver := _host_driver.get() or next(iter(_opened.values()), None):
+        return driver
+    failures = []
+    for vendor in VENDORS:
+        try:
+            return open_driver(vendor)
+        except DriverError as error:
+            failures.append(str(error))
+    raise DriverError("\n  ".join(["no GPU can be used here:", *failures]))
+
+
+@contextlib.contextmanager
+def serving_host_memory(driver: Driver) -> Iterator[None]:
+    """Sends launches on CPU memory, in this thread or task, to `driver`: a simulator."""
+    token = _host_driver.set(driver)
+    try:
+        yield
+    finally:
+        _host_driver.reset(token)
+
+
+def simulating() -> bool:
+    return _host_driver.get() is not None
+
+
+def locate(place: Place, address: int, what: str) -> tuple[Driver, int]:
+    """The driver and the device index for some memory. `what` names it in errors."""
+    if place.kind in VENDORS:
+        driver = open_driver(place.kind)
+        return driver, driver.current_device() if place.index is None else place.index
+    if place.kind == "gpu":
+        driver = any_driver()
+        index = driver.device_of(address) if address else driver.current_device()
+        if index is None:
+            raise ArgumentValueError(f"{what} is at {address:#x}, which is not GPU memory")
+        return driver, index
+    if place.kind == "cpu" and (host := _host_driver.get()):
+        return host, 0
+    raise ArgumentValueError(
+        f"{what} is on the {place.kind} device, and must be on a GPU"
+        + ("; without one, use precast_aot.simulate" if place.kind == "cpu" else "")
+    )

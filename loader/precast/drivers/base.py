@@ -1,0 +1,67 @@
+"""What the loader asks of a driver. CUDA, HIP and the simulator each provide it."""
+
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from precast.contract import Contract
+from precast.errors import ArgumentValueError
+from precast.packing import Block, Layout
+from precast.pointers import Pointer
+from precast.records import Record
+from precast.targets import Device
+
+# Grid (3), block (3), shared memory, stream, and the address of the parameters' addresses.
+Launch = Callable[[int, int, int, int, int, int, int, int, int], None]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A launch that has passed its checks."""
+
+    geometry: tuple[int, ...]
+    stream: int
+    values: Mapping[str, Any]
+    pointers: Mapping[str, Pointer]
+
+
+class Function(Protocol):
+    """A binary loaded on one device."""
+
+    contract: Contract
+
+    def run(self, call: Call) -> None: ...
+
+
+class PackedFunction:
+    """A function of a real driver, which takes its parameters packed in memory."""
+
+    def __init__(self, contract: Contract, launch: Launch) -> None:
+        self.contract, self.launch = contract, launch
+        self.layout = Layout(contract.parameters)
+        self.block = Block(self.layout)
+
+    def run(self, call: Call) -> None:
+        storage, address = self.block.storage_and_address
+        fields = [call.values[name] if name else 0 for name in self.layout.names]
+        try:
+            self.layout.struct.pack_into(storage, 0, *fields)
+        except struct.error:  # arguments were checked; a size that is none of them was not
+            sizes = {name: call.values[name] for name in self.contract.signature.extent_names}
+            raise ArgumentValueError(f"a tensor's size is past 32 bits: {sizes}") from None
+        gx, gy, gz, bx, by, bz, shared = call.geometry
+        self.launch(gx, gy, gz, bx, by, bz, shared, call.stream, address)
+
+
+class Driver(Protocol):
+    def device_count(self) -> int: ...
+
+    def device(self, index: int) -> Device: ...
+
+    def current_device(self) -> int: ...
+
+    def device_of(self, address: int) -> int | None:
+        """The GPU that an address belongs to, or None for any other memory."""
+
+    def load(self, record: Record, contract: Contract, index: int) -> Function: ...

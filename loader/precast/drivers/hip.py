@@ -1,0 +1,114 @@
+"""The HIP runtime, through ctypes."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Iterator
+from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
+from pathlib import Path
+from typing import Any
+
+from precast.contract import Contract
+from precast.drivers.base import PackedFunction
+from precast.errors import DriverError
+from precast.records import Record
+from precast.targets import Device, parse_target
+
+_NAMES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6")
+
+# hipDeviceProp_tR0600: its size, and the offsets of the fields we read.
+_PROPERTIES_SIZE, _NAME, _PROCESSOR_COUNT, _ARCH_NAME = 1472, 0, 388, 1160
+_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
+
+
+def open_driver() -> "HipDriver":
+    # A process must have one runtime, and torch brings its own: prefer one that is loaded.
+    rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib")
+    attempts = [(name, os.RTLD_NOLOAD) for name in _NAMES]
+    attempts += [(name, 0) for name in (*_NAMES, *(str(rocm / name) for name in _NAMES))]
+    for name, mode in attempts:
+        with contextlib.suppress(OSError):
+            return HipDriver(ctypes.CDLL(name, mode))
+    raise DriverError("the HIP runtime (libamdhip64) is not on the library path or in ROCM_PATH")
+
+
+class HipDriver:
+    def __init__(self, runtime: ctypes.CDLL) -> None:
+        if not hasattr(runtime, "hipGetDevicePropertiesR0600"):
+            raise DriverError("the HIP runtime is older than ROCm 6.0; upgrade it")
+        self._hip = runtime
+        runtime.hipGetErrorName.restype = c_char_p
+        runtime.hipModuleLaunchKernel.argtypes = (c_void_p, *[c_uint] * 7, *[c_void_p] * 3)
+        self._images: list[bytes] = []  # the runtime may read a module's image lazily
+        self.device = functools.cache(self._describe)
+        self._call("hipInit", 0)
+        self.device_count()
+
+    def _failure(self, status: int, doing: str) -> DriverError:
+        name = self._hip.hipGetErrorName(status).decode()
+        self._hip.hipGetLastError()  # or torch would find our error and take it for its own
+        return DriverError(f"{doing} failed with {name}")
+
+    def _call(self, name: str, *args: Any) -> None:
+        if status := getattr(self._hip, name)(*args):
+            raise self._failure(status, name)
+
+    def _integer(self, name: str) -> int:
+        value = c_int()
+        self._call(name, byref(value))
+        return value.value
+
+    def device_count(self) -> int:
+        return self._integer("hipGetDeviceCount")
+
+    def current_device(self) -> int:
+        return self._integer("hipGetDevice")
+
+    def _describe(self, index: int) -> Device:
+        properties = ctypes.create_string_buffer(_PROPERTIES_SIZE)
+        self._call("hipGetDevicePropertiesR0600", properties, index)
+        name, arch = (
+            properties.raw[at:].partition(b"\0")[0].decode() for at in (_NAME, _ARCH_NAME)
+        )
+        sm_count = c_int.from_buffer(properties, _PROCESSOR_COUNT).value
+        return Device(parse_target(arch).name, sm_count, index=index, name=name)
+
+    def device_of(self, address: int) -> int | None:
+        index = c_int(-1)
+        if self._hip.hipPointerGetAttribute(
+            byref(index), _POINTER_ATTRIBUTE_DEVICE_ORDINAL, c_void_p(address)
+        ):
+            self._hip.hipGetLastError()
+        return index.value if index.value >= 0 else None
+
+    @contextlib.contextmanager
+    def _current(self, index: int) -> Iterator[None]:
+        previous = self.current_device()
+        self._call("hipSetDevice", index)
+        try:
+            yield
+        finally:
+            self._call("hipSetDevice", previous)
+
+    def load(self, record: Record, contract: Contract, index: int) -> PackedFunction:
+        image, module, function = record.binary.read(), c_void_p(), c_void_p()
+        try:
+            with self._current(index):
+                self._call("hipModuleLoadData", byref(module), image)
+                self._call("hipModuleGetFunction", byref(function), module, contract.entry.encode())
+        except DriverError as error:
+            raise DriverError(f"loading {record}: {error}") from None
+        self._images.append(image)
+        start = self._hip.hipModuleLaunchKernel
+
+        def launch(*arguments: int) -> None:
+            if self.current_device() == index:
+                status = start(function, *arguments, None)
+            else:
+                with self._current(index):
+                    status = start(function, *arguments, None)
+            if status:
+                raise self._failure(status, f"launching {record}")
+
+        return PackedFunction(contract, launch)

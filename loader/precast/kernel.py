@@ -1,0 +1,145 @@
+"""A kernel with its axes chosen: the object that callers launch."""
+
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from precast import checks, drivers
+from precast.contract import FEATURES, Contract
+from precast.drivers.base import Call, Driver, Function, PackedFunction
+from precast.errors import ArgumentValueError
+from precast.manifest import Manifest
+from precast.pointers import Place, Pointer, is_array, read_pointer
+from precast.records import Axes, cell_name
+from precast.selection import select
+from precast.shortcut import Shortcut, make_shortcut
+from precast.signature import Signature
+from precast.streams import stream_handle, torch_stream_getter
+from precast.targets import Device
+
+logger = logging.getLogger("precast")
+
+
+class Kernel:
+    """Call it with the matrix's arguments, by position or name, and optionally `stream=`.
+
+    The first call on a device selects and loads its binary.
+    """
+
+    def __init__(
+        self, manifests: Sequence[Manifest], name: str, axes: Axes, config: str | None
+    ) -> None:
+        self.name, self.axes, self.config = name, axes, config
+        self._manifests = manifests
+        self._signature: Signature | None = None
+        self._functions: dict[tuple[Driver, int], Function] = {}
+        self._shortcuts: tuple[Shortcut, ...] = ()
+        self._shortcut_devices: set[int] = set()
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        config = f" [{self.config}]" if self.config else ""
+        return f"<precast.Kernel {cell_name(self.name, self.axes)}{config}>"
+
+    def __call__(self, /, *args: Any, stream: Any = None, **named: Any) -> None:
+        if named and self._signature:
+            args, named = checks.bind(self.name, self._signature, args, named), {}
+        for shortcut in self._shortcuts:
+            if shortcut(args, stream):
+                return
+        self._check_and_launch(args, named, stream)
+
+    @property
+    def signature(self) -> Signature:
+        """The arguments, which are the same on every target."""
+        if self._signature is None:
+            records = (r for m in self._manifests for r in m.records(self.name, self.axes))
+            record = next((r for r in records if FEATURES.issuperset(r.requires)), None)
+            if record is None:  # any device gets the reason
+                device = Device.describe(self._manifests[0].target.name)
+                record = select(self._manifests, device, self.name, self.axes).require()
+            self._signature = Contract.of(record).signature
+        return self._signature
+
+    def load(self, driver: Driver, index: int) -> Function:
+        """Selects, checks and loads the binary for one device, once."""
+        if function := self._functions.get((driver, index)):
+            return function
+        with self._lock:
+            if (driver, index) not in self._functions:
+                device = driver.device(index)
+                selection = select(self._manifests, device, self.name, self.axes, self.config)
+                record = selection.require()
+                contract = Contract.of(record)
+                self._functions[driver, index] = driver.load(record, contract, index)
+                self._signature = contract.signature
+                logger.info(
+                    "%s (GPU %d): chose %s, the nearest build that runs there, from %s%s",
+                    selection.request,
+                    index,
+                    record,
+                    record.binary.path,
+                    "".join(f"; passed over {reason}" for reason in selection.reasons),
+                )
+            return self._functions[driver, index]
+
+    def _check_and_launch(self, args: Sequence[Any], named: Mapping[str, Any], stream: Any) -> None:
+        if self._signature is None:
+            self._load_for_first_array([*args, *named.values()])
+        signature = self.signature
+        args = checks.bind(self.name, signature, args, named)
+        handle = None if stream is None else stream_handle(stream, self.name)
+        values, pointers = checks.check_arguments(self.name, signature, args, handle)
+        driver, index = self._locate(pointers)
+        function, device = self.load(driver, index), driver.device(index)
+        geometry = checks.check_geometry(self.name, function.contract, values, device)
+        if geometry is None:
+            return
+        if handle is None:
+            handle = self._default_stream(function, index, pointers)
+            if handle and any(pointer.exported for pointer in pointers.values()):
+                # Only now is it known which stream a DLPack producer must make its data ready on.
+                values, pointers = checks.check_arguments(self.name, signature, args, handle)
+        function.run(Call(geometry, handle, values, pointers))
+        if isinstance(function, PackedFunction) and index not in self._shortcut_devices:
+            self._shortcut_devices.add(index)
+            if shortcut := make_shortcut(self.name, function, device):
+                with self._lock:
+                    self._shortcuts += (shortcut,)
+
+    def _load_for_first_array(self, values: Sequence[Any]) -> None:
+        """Learns the signature from the manifest that the launch needs, sparing the others."""
+        for value in filter(is_array, values):
+            pointer = read_pointer(value, f"{self.name}: an argument")
+            if pointer.place.kind in drivers.VENDORS:
+                self.load(*drivers.locate(pointer.place, pointer.address, self.name))
+            return
+
+    def _locate(self, pointers: Mapping[str, Pointer]) -> tuple[Driver, int]:
+        """The one device that all the pointers are on."""
+        located = {
+            name: drivers.locate(pointer.place, pointer.address, f"{self.name}: argument {name!r}")
+            for name, pointer in pointers.items()
+            if pointer.address or pointer.place.kind != "gpu"
+        }
+        if not located:
+            return drivers.locate(Place("gpu"), 0, self.name)
+        first = next(iter(located))
+        for name, found in located.items():
+            if found != located[first]:
+                raise ArgumentValueError(
+                    f"{self.name}: argument {name!r} is on GPU {found[1]}, and argument {first!r} "
+                    f"is on GPU {located[first][1]}; a launch takes one device"
+                )
+        return located[first]
+
+    @staticmethod
+    def _default_stream(function: Function, index: int, pointers: Mapping[str, Pointer]) -> int:
+        if not isinstance(function, PackedFunction):
+            return 0
+        streams = [pointer.stream for pointer in pointers.values()]
+        if streams and all(stream is not None for stream in streams):
+            return streams[0] or 0
+        current_stream = torch_stream_getter()
+        return current_stream(index) if current_stream else 0

@@ -1,0 +1,124 @@
+"""A library of prebuilt kernels, as `precast.load` returns it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from precast import discovery, drivers
+from precast.dtypes import find_dtype
+from precast.errors import ArgumentTypeError, NoArtifact
+from precast.kernel import Kernel
+from precast.manifest import Manifest
+from precast.pointers import is_torch_tensor, read_pointer, torch_place
+from precast.records import AxisValue, cell_name
+from precast.selection import Selection, ruled_out, select, usable, wheel_name
+from precast.targets import Device
+
+
+@dataclass(frozen=True)
+class Config:
+    """One tuning of a cell."""
+
+    name: str
+    constants: Mapping[str, Any]
+
+
+class Library:
+    def __init__(self, manifests: Sequence[Manifest]) -> None:
+        self.manifests = tuple(manifests)
+        self.name = manifests[0].library
+        self.version = manifests[0].version
+        self._kernels: dict[tuple[object, ...], Kernel] = {}
+
+    def __repr__(self) -> str:
+        return f"<precast.Library {self.name} {self.version} for {', '.join(self.targets)}>"
+
+    @property
+    def targets(self) -> list[str]:
+        return [manifest.target.name for manifest in self.manifests]
+
+    def kernel(self, name: str, /, *, config: str | None = None, **axes: Any) -> Kernel:
+        """The kernel with these axes, in its default config or the one named."""
+        key = (name, config, *axes.items())
+        try:
+            return self._kernels[key]
+        except (KeyError, TypeError):
+            chosen = self._axes(name, axes)
+        reasons = [ruled_out(manifest, name, chosen) for manifest in self.manifests]
+        if all(reasons):
+            lines = dict.fromkeys(str(reason) for reason in reasons)
+            raise NoArtifact("\n  ".join([f"no binary for {cell_name(name, chosen)}:", *lines]))
+        # Other spellings and orders of the same axes share one Kernel, and so load once.
+        canonical = (name, config, *sorted(chosen.items()))
+        kernel = self._kernels.setdefault(canonical, Kernel(self.manifests, name, chosen, config))
+        self._kernels[key] = kernel
+        return kernel
+
+    def device(self, tensor: Any) -> Device:
+        """The GPU that holds `tensor`."""
+        if is_torch_tensor(tensor):
+            place, address = torch_place(tensor.device), 0
+        else:
+            pointer = read_pointer(tensor, "the argument of `device`")
+            place, address = pointer.place, pointer.address
+        driver, index = drivers.locate(place, address, "the tensor")
+        return driver.device(index)
+
+    def select(
+        self, kernel: str, device: Device | str, /, *, config: str | None = None, **axes: Any
+    ) -> Selection:
+        """The record that a launch on `device`, or on a typical GPU of that target, would use."""
+        return select(self.manifests, _described(device), kernel, self._axes(kernel, axes), config)
+
+    def configs(self, kernel: str, device: Device | str, /, **axes: Any) -> list[Config]:
+        """The configs of a cell that `device` can run. The first is the default."""
+        device = _described(device)
+        best = self.select(kernel, device, **axes).require()
+        manifest = next(m for m in self.manifests if m.target.name == best.target)
+        records = manifest.records(kernel, best.axes)
+        return [Config(r.config, r.constants) for r in records if usable(r, device)]
+
+    def _axes(self, kernel: str, axes: Mapping[str, Any]) -> dict[str, AxisValue]:
+        """Axis values as the manifest spells them: `torch.float16` is `f16`."""
+        declared = next((m.kernels[kernel] for m in self.manifests if kernel in m.kernels), {})
+        chosen = {}
+        for axis, value in axes.items():
+            plain = isinstance(value, bool | int | float | str)
+            if not (plain and value in declared.get(axis, ())):
+                if dtype := find_dtype(str(value)):
+                    value = dtype.name
+                elif not plain:
+                    raise ArgumentTypeError(
+                        f"{kernel}: axis {axis!r} must be a bool, number, string or dtype, "
+                        f"not {type(value).__name__}"
+                    )
+            chosen[axis] = value
+        return chosen
+
+
+def _described(device: Device | str) -> Device:
+    return Device.describe(device) if isinstance(device, str) else device
+
+
+def load(
+    name_or_folder: str | os.PathLike[str],
+    *,
+    version: str | None = None,
+    search: Sequence[Path] = (),
+) -> Library:
+    """Opens a library. This touches no driver, starts no process and writes no file.
+
+    A name is looked up in the folders of `PRECAST_PATH`, then in those of `search`, then among
+    the installed wheels. With `version`, binaries of any other version are refused.
+    """
+    library = Library(discovery.find(name_or_folder, search))
+    if version is not None and library.version != version:
+        first = library.manifests[0]
+        raise NoArtifact(
+            f"{library.name} {version} needs binaries of the same version, and those in "
+            f"{first.folder.parent} are {library.version}; install "
+            f"{wheel_name(library.name, first.target.name)}=={version}, or build them again"
+        )
+    return library

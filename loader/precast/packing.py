@@ -1,0 +1,41 @@
+"""Lays out a kernel's parameters in memory, as the drivers take them."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Sequence
+
+from precast.contract import Parameter
+
+
+class Layout:
+    """Parameters end to end, each aligned as a C struct of its fields would be."""
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        self.names = [name for parameter in parameters for name, _ in parameter.fields]
+        self.spans: list[tuple[int, int]] = []  # each parameter's offset and size
+        codes, end = "=", 0
+        for parameter in parameters:
+            alignment = max(struct.calcsize(code) for _, code in parameter.fields)
+            start = end + -end % alignment
+            codes, end = codes + f"{start - end}x", start
+            for _, code in parameter.fields:
+                padding = -end % struct.calcsize(code)
+                codes, end = codes + f"{padding}x{code}", end + padding + struct.calcsize(code)
+            padding = -end % alignment
+            codes, end = codes + f"{padding}x", end + padding
+            self.spans.append((start, end - start))
+        self.struct = struct.Struct(codes)
+
+
+class Block(threading.local):
+    """A reusable parameter block. Each thread has its own: a driver reads it without the GIL."""
+
+    def __init__(self, layout: Layout) -> None:
+        storage = (ctypes.c_uint64 * (layout.struct.size // 8 + 1))()
+        base = ctypes.addressof(storage)
+        self._pointers = (ctypes.c_void_p * (len(layout.spans) + 1))(
+            *(base + offset for offset, _ in layout.spans)
+        )
+        # One attribute, since each read of a thread-local costs a dictionary look-up.
+        self.storage_and_address = memoryview(storage).cast("B"), ctypes.addressof(self._pointers)

@@ -1,0 +1,143 @@
+"""Picks the record for a device. A pure function: the run time and the command both use it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from precast.contract import FEATURES
+from precast.errors import NoArtifact, suggestion
+from precast.manifest import Manifest
+from precast.records import Axes, Record, cell_name, spell
+from precast.targets import Device, parse_target
+
+# The oldest driver release that supports each CUDA version.
+DRIVER_RELEASES = {
+    (11, 0): 450,
+    (12, 0): 525,
+    (12, 1): 530,
+    (12, 2): 535,
+    (12, 3): 545,
+    (12, 4): 550,
+    (12, 5): 555,
+    (12, 6): 560,
+    (12, 8): 570,
+    (12, 9): 575,
+    (13, 0): 580,
+    (13, 1): 590,
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The record that won, if any, and why each near candidate lost."""
+
+    request: str
+    record: Record | None
+    reasons: tuple[str, ...]
+
+    def require(self) -> Record:
+        if self.record is None:
+            raise NoArtifact("\n  ".join([f"no binary for {self.request}:", *self.reasons]))
+        return self.record
+
+
+def select(
+    manifests: Sequence[Manifest],
+    device: Device,
+    kernel: str,
+    axes: Axes,
+    config: str | None = None,
+) -> Selection:
+    """The best build of a cell for `device`: in its default config, or in the one named."""
+    request = f"{cell_name(kernel, axes)} on {device.target}"
+    serving = serving_manifests(manifests, device)
+    reasons = [] if serving else [_no_target(manifests, device)]
+    for manifest in serving:
+        records = manifest.records(kernel, axes)
+        named = [record for record in records if config in (None, record.config)]
+        if not records:
+            reasons.append(f"{manifest.target.name}: {absence(manifest, kernel, axes)}")
+        elif not named:
+            hint = suggestion(config, (record.config for record in records))
+            reasons.append(f"{manifest.target.name}: no config {config!r} {hint}")
+        for record in named:
+            if not (obstacles := list(_obstacles(record, device))):
+                return Selection(request, record, tuple(reasons))
+            reasons += [f"{record.target} [{record.config}]: {text}" for text in obstacles]
+    return Selection(request, None, tuple(reasons))
+
+
+def serving_manifests(manifests: Sequence[Manifest], device: Device) -> list[Manifest]:
+    """Those whose target runs on `device`, best first: exact builds, then the nearest family."""
+    gpu = parse_target(device.target)
+    return sorted(
+        (manifest for manifest in manifests if manifest.target.runs_on(gpu)),
+        key=lambda manifest: (manifest.target.family, -manifest.target.capability[1]),
+    )
+
+
+def usable(record: Record, device: Device) -> bool:
+    return not any(_obstacles(record, device))
+
+
+def ruled_out(manifest: Manifest, kernel: str, axes: Axes) -> str | None:
+    """Why the matrix has no such cell for this target, as far as the header shows."""
+    declared = manifest.kernels.get(kernel)
+    if declared is None:
+        if targets := manifest.header.child("elsewhere").items(kernel, str):
+            return (
+                f"{kernel} is built for {', '.join(targets)} only; add {manifest.target.name} to "
+                f"kernels.{kernel}.targets in the matrix"
+            )
+        return f"no kernel {kernel!r} {suggestion(kernel, manifest.kernels)}"
+    for axis in axes:
+        if axis not in declared:
+            return f"{kernel} has no axis {axis!r} {suggestion(axis, declared)}"
+    for axis, values in declared.items():
+        choices = ", ".join(map(spell, values))
+        if axis not in axes:
+            return f"axis {axis!r} needs a value: one of {choices}"
+        if axes[axis] not in values:
+            return (
+                f"axis {axis!r} has no value {axes[axis]!r}, only {choices}; to build it, write "
+                f"`{axis}: [{choices}, {spell(axes[axis])}]` in kernels.{kernel}.axes of the matrix"
+            )
+    if exclusion := manifest.exclusion(kernel, axes):
+        return f"excluded in kernels.{kernel} of the matrix: {exclusion.reason}"
+    return None
+
+
+def absence(manifest: Manifest, kernel: str, axes: Axes) -> str:
+    """Why a manifest has no record of a cell."""
+    return ruled_out(manifest, kernel, axes) or (
+        f"the matrix has it, but {manifest.folder} holds only part of a build; "
+        "build the whole matrix, or merge its shards"
+    )
+
+
+def wheel_name(library: str, target: str) -> str:
+    return f"{library}-bin-{target}".replace("_", "-")
+
+
+def _no_target(manifests: Sequence[Manifest], device: Device) -> str:
+    if not manifests:
+        return "there are no manifests"
+    built = ", ".join(manifest.target.name for manifest in manifests)
+    return (
+        f"there are builds for {built}, and none of them runs on {device.target}; install the "
+        f"wheel {wheel_name(manifests[0].library, device.target)}, or add {device.target} to "
+        "`targets` in the matrix and build it"
+    )
+
+
+def _obstacles(record: Record, device: Device) -> Iterator[str]:
+    if unknown := [feature for feature in record.requires if feature not in FEATURES]:
+        yield f"requires {', '.join(unknown)}, which this loader lacks; upgrade precast"
+    if record.min_driver and device.driver and device.driver < record.min_driver:
+        release = DRIVER_RELEASES.get(record.min_driver)
+        yield (
+            "needs a driver for CUDA {}.{}".format(*record.min_driver)
+            + (f" ({release} or later)" if release else "")
+            + ", and this one supports {}.{}; upgrade the driver".format(*device.driver)
+        )
+    if record.launchers and device.cpu not in record.launchers:
+        yield f"has launchers for {', '.join(record.launchers)}, and this CPU is {device.cpu}"

@@ -1,0 +1,120 @@
+"""GPU targets: their spellings, their limits, and which build runs on which device."""
+
+import functools
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from precast.errors import ArgumentValueError
+
+Vendor = Literal["nvidia", "amd"]
+
+
+class Chip(NamedTuple):
+    shared_kib: int  # the most that one block may use
+    sm_count: int  # of a typical card; stands in where no real one can be asked
+
+
+# A target that is missing here still builds and loads. Only the offline checks know less.
+CHIPS = {
+    "sm75": Chip(64, 40),
+    "sm80": Chip(163, 108),
+    "sm86": Chip(99, 72),
+    "sm89": Chip(99, 142),
+    "sm90": Chip(227, 132),
+    "sm100": Chip(227, 148),
+    "sm103": Chip(227, 148),
+    "sm120": Chip(99, 170),
+    "sm121": Chip(99, 48),
+    "gfx90a": Chip(64, 104),
+    "gfx942": Chip(64, 304),
+    "gfx950": Chip(160, 256),
+}
+
+_NVIDIA = re.compile(r"(?:sm_?([1-9][0-9]?)|([1-9][0-9]?)\.)([0-9])([af]?)")
+_AMD = re.compile(r"(gfx[0-9]{1,2}[0-9a-f]{2})(?::[a-z]+[+-])*")
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a binary is built for."""
+
+    name: str
+    vendor: Vendor
+    capability: tuple[int, int] = (0, 0)
+    family: bool = False  # also runs on later minors of the same major
+
+    @property
+    def chip(self) -> str:
+        """The oldest GPU that runs this target."""
+        return self.name.removesuffix("f") if self.vendor == "nvidia" else self.name
+
+    @property
+    def arch(self) -> str:
+        """The name that compilers take."""
+        if self.vendor == "amd":
+            return self.name
+        suffix = "" if self.capability < (9, 0) else "f" if self.family else "a"
+        return f"sm_{self.capability[0]}{self.capability[1]}{suffix}"
+
+    @property
+    def wave(self) -> int:
+        return 64 if self.name.startswith("gfx9") else 32
+
+    @property
+    def extension(self) -> str:
+        return "cubin" if self.vendor == "nvidia" else "hsaco"
+
+    @property
+    def shared_limit(self) -> int | None:
+        return CHIPS[self.chip].shared_kib * 1024 if self.chip in CHIPS else None
+
+    def runs_on(self, gpu: "Target") -> bool:
+        if self.family and gpu.vendor == "nvidia":
+            return self.capability[0] == gpu.capability[0] and self.capability <= gpu.capability
+        return self.chip == gpu.chip
+
+
+@functools.lru_cache(maxsize=256)
+def parse_target(text: str) -> Target:
+    """Reads any spelling in use: `sm100`, `sm_100a`, `10.0`, `gfx950:sramecc+:xnack-`."""
+    word = text.strip().lower()
+    if match := _AMD.fullmatch(word):
+        return Target(match[1], "amd")
+    if not (match := _NVIDIA.fullmatch(word)):
+        hint = "; precast ships no PTX" if "ptx" in word or "compute" in word else ""
+        raise ArgumentValueError(
+            f"unknown target {text!r}: expected a name such as sm90, sm100f, 12.0 or gfx950{hint}"
+        )
+    major, minor, suffix = int(match[1] or match[2]), int(match[3]), match[4]
+    if (suffix == "a" and major < 9) or (suffix == "f" and major < 10):
+        raise ArgumentValueError(
+            f"unknown target {text!r}: sm{major}{minor} has no {suffix!r} build; drop the suffix"
+        )
+    name = f"sm{major}{minor}{'f' if suffix == 'f' else ''}"
+    return Target(name, "nvidia", (major, minor), family=suffix == "f" or major < 9)
+
+
+@dataclass(frozen=True)
+class Device:
+    """What selection and planners need to know about one GPU."""
+
+    target: str
+    sm_count: int
+    driver: tuple[int, int] | None = None  # the CUDA version that the driver supports, if known
+    cpu: str = field(default_factory=lambda: os.uname().machine)
+    index: int = 0
+    name: str = ""
+
+    @classmethod
+    def describe(cls, target: str, *, driver: tuple[int, int] | None = None) -> "Device":
+        """A typical device of that target, for when none is at hand."""
+        chip = parse_target(target).chip
+        return cls(chip, CHIPS[chip].sm_count if chip in CHIPS else 128, driver)
+
+
+def grid_limits(vendor: Vendor, block: tuple[int, ...]) -> tuple[int, int, int]:
+    """The most blocks along each dimension. AMD's dispatch counts threads, in 32 bits."""
+    along_x = 2**31 - 1 if vendor == "nvidia" else min(2**31 - 1, (2**32 - 1) // block[0])
+    return along_x, 65535, 65535
