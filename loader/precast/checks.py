@@ -166,7 +166,7 @@ def check_geometry(
         return ArgumentValueError(f"{kernel}: {problem}" + (f" ({given})" if given else ""))
 
     try:
-        geometry = tuple(expressions.evaluate(part, scope) for part in contract.geometry)
+        geometry = tuple(int(expressions.evaluate(part, scope)) for part in contract.geometry)
     except ZeroDivisionError:
         raise refuse("the launch geometry divides by zero", contract.geometry) from None
     grid, block, shared = geometry[:3], geometry[3:6], geometry[6]

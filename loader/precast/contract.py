@@ -7,7 +7,7 @@ from precast import expressions
 from precast.expressions import Expression
 from precast.fields import Fields
 from precast.records import Record
-from precast.signature import Arg, Signature
+from precast.signature import Arg, Signature, is_static
 
 # What a record may list in `requires`. A record that lists anything else is never launched.
 FEATURES = frozenset({"launcher-1", "shapes", "clusters", "cooperative", "dependent-launch"})
@@ -19,18 +19,18 @@ MAX_THREADS = 1024
 class Parameter:
     """One parameter of the compiled code, as the fields that fill it."""
 
-    fields: tuple[tuple[str | None, str], ...]  # a value's name (None for zero), a `struct` code
+    fields: tuple[tuple[Expression, str], ...]  # each a value and its `struct` code
 
     @classmethod
     def of(cls, kind: str, arg: Arg | None) -> "Parameter":
         """Raises `ValueError` when there is no such parameter."""
         if kind == "null":
-            return cls(((None, "Q"),))
+            return cls(((0, "Q"),))
         if kind == "value" and arg:
             return cls(((arg.name, "Q" if arg.is_pointer else arg.dtype.code),))
         if kind == "tensor" and arg and arg.shape is not None:
             sizes = [(size, "i") for size in arg.shape if isinstance(size, str)]
-            steps = [(step, "q") for step in arg.strides or () if isinstance(step, str)]
+            steps = [(expressions.product(f), "q") for f in arg.stride_factors if not is_static(f)]
             return cls(((arg.name, "Q"), *sizes, *steps))
         raise ValueError(f"no parameter of kind {kind!r} can be made from {arg and arg.name!r}")
 
@@ -45,7 +45,7 @@ class Contract:
     block: tuple[Expression, ...]
     shared: Expression
     static_shared: int
-    cluster: int  # blocks along x
+    cluster: int  # blocks in a cluster, along x; the grid counts clusters
     cooperative: bool
     dependent_launch: bool
 

@@ -54,7 +54,9 @@ DTYPES = {
 _SPELLINGS = {
     **{dtype.long_name: name for name, dtype in DTYPES.items() if name != "byte"},
     **{name: name for name in DTYPES},
-    "fp16": "f16", "fp32": "f32", "fp64": "f64",
+    "fp16": "f16",
+    "fp32": "f32",
+    "fp64": "f64",
 }
 
 

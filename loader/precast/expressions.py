@@ -6,7 +6,7 @@ turned into code, so nothing that a matrix or manifest says is ever run as writt
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,16 +74,20 @@ def _convert(node: ast.expr, depth: int) -> Expression:
     )
 
 
+def product(factors: Sequence[Expression]) -> Expression:
+    return factors[0] if len(factors) == 1 else Operation("*", (factors[0], product(factors[1:])))
+
+
 def names(expression: Expression) -> set[str]:
     if isinstance(expression, Operation):
         return {name for operand in expression.operands for name in names(operand)}
     return {expression} if isinstance(expression, str) else set()
 
 
-def evaluate(expression: Expression, values: Mapping[str, Any]) -> int:
+def evaluate(expression: Expression, values: Mapping[str, Any]) -> Any:
     if isinstance(expression, Operation):
         return _APPLY[expression.symbol](*(evaluate(o, values) for o in expression.operands))
-    return int(values[expression]) if isinstance(expression, str) else expression
+    return values[expression] if isinstance(expression, str) else expression
 
 
 def to_source(expression: Expression, spell: Callable[[str], str]) -> str:

@@ -12,7 +12,7 @@ class Layout:
     """Parameters end to end, each aligned as a C struct of its fields would be."""
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
-        self.names = [name for parameter in parameters for name, _ in parameter.fields]
+        self.values = [value for parameter in parameters for value, _ in parameter.fields]
         self.spans: list[tuple[int, int]] = []  # each parameter's offset and size
         codes, end = "=", 0
         for parameter in parameters:

@@ -39,7 +39,7 @@ def make_shortcut(kernel: str, function: PackedFunction, device: Device) -> Shor
     if current_stream is None or not writer.write_arguments():
         return None
     geometry = writer.write_geometry()
-    fields = "".join(f", {writer.spell(name) if name else 0}" for name in function.layout.names)
+    fields = "".join(f", {expressions.to_source(v, writer.spell)}" for v in function.layout.values)
     writer.lines += ["storage, at = block.storage_and_address", f"pack(storage, 0{fields})"]
     scope = {
         **writer.scope,

@@ -11,6 +11,10 @@ from precast.fields import Fields
 Extent = int | str
 
 
+def is_static(extents: tuple[Extent, ...]) -> bool:
+    return not any(isinstance(extent, str) for extent in extents)
+
+
 @dataclass(frozen=True)
 class Arg:
     name: str
@@ -40,6 +44,14 @@ class Arg:
     @property
     def extents(self) -> tuple[Extent, ...]:
         return (*(self.shape or ()), *(self.strides or ()))
+
+    @property
+    def stride_factors(self) -> list[tuple[Extent, ...]]:
+        """Each stride as a product: of itself, or in a contiguous tensor of the later sizes."""
+        if self.strides is not None:
+            return [(stride,) for stride in self.strides]
+        shape = self.shape or ()
+        return [shape[i + 1 :] for i in range(len(shape))]
 
     def to_json(self) -> dict[str, Any]:
         return {

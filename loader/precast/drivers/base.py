@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from precast.contract import Contract
 from precast.errors import ArgumentValueError
+from precast.expressions import evaluate
 from precast.packing import Block, Layout
 from precast.pointers import Pointer
 from precast.records import Record
@@ -44,7 +45,7 @@ class PackedFunction:
 
     def run(self, call: Call) -> None:
         storage, address = self.block.storage_and_address
-        fields = [call.values[name] if name else 0 for name in self.layout.names]
+        fields = [evaluate(value, call.values) for value in self.layout.values]
         try:
             self.layout.struct.pack_into(storage, 0, *fields)
         except struct.error:  # arguments were checked; a size that is none of them was not

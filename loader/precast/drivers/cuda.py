@@ -121,7 +121,9 @@ class CudaDriver:
     def _direct(self, record: Record, contract: Contract, function: Any, index: int) -> Launch:
         context, current_context = int(self._context(index)), cu.cuCtxGetCurrent
         attributes = _launch_attributes(contract)
-        start = functools.partial(_launch_with, attributes) if attributes else cu.cuLaunchKernel
+        start = cu.cuLaunchKernel
+        if attributes:
+            start = functools.partial(_launch_with, attributes, contract.cluster)
 
         def launch(
             gx: int, gy: int, gz: int, bx: int, by: int, bz: int, shared: int, stream: int, at: int
@@ -177,11 +179,12 @@ def _launch_attributes(contract: Contract) -> list[Any]:
     return attributes
 
 
-def _launch_with(attributes: list[Any], function: Any, *arguments: int) -> Any:
+def _launch_with(attributes: list[Any], cluster: int, function: Any, *arguments: int) -> Any:
     """`cuLaunchKernel`'s call, made through `cuLaunchKernelEx`."""
     config = cu.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = arguments[:3]
     config.blockDimX, config.blockDimY, config.blockDimZ = arguments[3:6]
+    config.gridDimX *= cluster  # the record's grid counts clusters
     config.sharedMemBytes, config.hStream = arguments[6:8]
     config.attrs, config.numAttrs = attributes, len(attributes)
     return cu.cuLaunchKernelEx(config, function, *arguments[8:])

@@ -1,0 +1,1 @@
+"""Turns a plan into published artifacts: `build.build` is the way in."""

@@ -1,0 +1,81 @@
+"""Compiles one job, and writes the record that describes the result."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from precast.contract import Parameter
+from precast.fields import Fields
+from precast.packing import Layout
+from precast.records import Record
+from precast_aot import toolchains
+from precast_aot.binaries import read_binary
+from precast_aot.errors import BuildError
+from precast_aot.matrix.plan import Job
+from precast_aot.toolchains.base import Compiled
+from precast_aot.verify import record_problems
+
+_FEATURE_OF_KEY = {
+    "cluster": "clusters",
+    "cooperative": "cooperative",
+    "dependent_launch": "dependent-launch",
+}
+
+
+def compile_job(job: Job, scratch: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """The record, and its files by name. What `verify` would refuse fails here."""
+    toolchain = toolchains.get(job.toolchain)
+    compiled = toolchain.compile(job, scratch)
+    files: dict[str, bytes] = {}
+
+    def add_file(content: bytes, extension: str) -> dict[str, str]:
+        sha256 = hashlib.sha256(content).hexdigest()
+        files[name := f"{job.stem}-{sha256[:8]}.{extension}"] = content
+        return {"file": name, "sha256": sha256}
+
+    binary = read_binary(compiled.binary, "the compiler's output")
+    kernels = (
+        list(binary.kernels.values()) if compiled.launchers else [binary.kernels[compiled.entry]]
+    )
+    record = {
+        **job.to_json(),
+        **add_file(compiled.binary, job.target.extension),
+        "entry": compiled.entry,
+        "parameters": _parameters(job, compiled),
+        "launch": compiled.launch,
+        "launchers": {cpu: add_file(so, f"{cpu}.so") for cpu, so in compiled.launchers.items()},
+        "requires": _requires(job, compiled),
+        "min_driver": binary.min_driver,
+        "compiler": toolchain.version(job),
+        "resources": {
+            "registers": max(kernel.registers for kernel in kernels),
+            "static_shared": max(kernel.static_shared for kernel in kernels),
+            "dynamic_shared": compiled.dynamic_shared,
+            "spills": max(kernel.spills for kernel in kernels),
+        },
+        "inputs": dict(sorted(compiled.inputs.items())),
+    }
+    parsed = Record.parse(Fields(record, "the record"), "", job.target.name, scratch)
+    if problems := list(record_problems(parsed, files)):
+        raise BuildError("\n".join(problems))
+    return record, files
+
+
+def _parameters(job: Job, compiled: Compiled) -> list[dict[str, Any]]:
+    layout = Layout(
+        [
+            Parameter.of(p.get("kind", "value"), job.signature.by_name.get(p.get("arg", "")))
+            for p in compiled.parameters
+        ]
+    )
+    return [
+        {**parameter, "offset": offset, "size": size}
+        for parameter, (offset, size) in zip(compiled.parameters, layout.spans, strict=True)
+    ]
+
+
+def _requires(job: Job, compiled: Compiled) -> list[str]:
+    features = [feature for key, feature in _FEATURE_OF_KEY.items() if key in compiled.launch]
+    features += ["launcher-1"] if compiled.launchers else []
+    features += ["shapes"] if any(arg.shape for arg in job.signature.args) else []
+    return features

@@ -1,0 +1,67 @@
+"""Which cells a build covers: all of a plan, some targets or kernels, a shard, or stand-ins."""
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from precast.errors import suggestion
+from precast.targets import Target
+from precast_aot import toolchains
+from precast_aot.errors import UsageError
+from precast_aot.matrix.plan import Cell, KernelSummary, Plan
+
+
+@dataclass(frozen=True)
+class Scope:
+    targets: Collection[Target] = ()  # none means all, here and below
+    kernels: Collection[str] = ()
+    shard: tuple[int, int] | None = None  # counted from 1
+
+    def targets_of(self, plan: Plan) -> list[Target]:
+        for target in self.targets:
+            _require_target(plan, target)
+        return [target for target in plan.targets if target in (self.targets or plan.targets)]
+
+    def cells_of(self, plan: Plan) -> list[Cell]:
+        for kernel in self.kernels:
+            if kernel not in plan.kernels:
+                hint = suggestion(kernel, plan.kernels)
+                raise UsageError(f"{plan.path} has no kernel {kernel!r} {hint}")
+        targets, kernels = self.targets_of(plan), self.kernels or plan.kernels
+        cells = [c for c in plan.cells if c.jobs and c.target in targets and c.kernel in kernels]
+        if self.shard is None:
+            return cells
+        # Dealt out in order of kind, so that each shard gets its share of the slow ones.
+        cells.sort(key=lambda cell: (cell.kernel, cell.target.name))
+        return cells[self.shard[0] - 1 :: self.shard[1]]
+
+
+def _require_target(plan: Plan, target: Target) -> None:
+    if target not in plan.targets:
+        names = ", ".join(target.name for target in plan.targets)
+        raise UsageError(f"{plan.path} has no target {target.name}, only {names}")
+
+
+def stand_in_plan(plan: Plan, original: Target, host: Target) -> Plan:
+    """The cells of `original`, with the same sources, constants and grids, compiled for `host`."""
+    _require_target(plan, original)
+
+    def retarget(cell: Cell) -> Cell:
+        for job in cell.jobs:
+            if host.vendor not in toolchains.get(job.toolchain).vendors:
+                reason = f"a {job.toolchain} source has no stand-in on {host.name}"
+                return Cell(cell.kernel, cell.axes, host, reason=reason)
+        jobs = tuple(dataclasses.replace(job, target=host) for job in cell.jobs)
+        return dataclasses.replace(cell, target=host, jobs=jobs)
+
+    return dataclasses.replace(
+        plan,
+        targets=(host,),
+        kernels={
+            name: KernelSummary(kernel.axes, (host,))
+            for name, kernel in plan.kernels.items()
+            if original in kernel.targets
+        },
+        cells=tuple(retarget(cell) for cell in plan.cells if cell.target == original),
+        stands_in_for=original,
+    )

@@ -1,0 +1,106 @@
+"""Imports one compiler, then forks a process for each job that Ninja asks for.
+
+Importing a compiler takes longer than many compiles, and a fork gives each job the same clean
+start. A job that crashes or hangs takes only its own process group with it. The server ends, and
+ends its jobs, when its standard input closes: that is, when the build does, however it does.
+"""
+
+import contextlib
+import importlib
+import os
+import pickle
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from precast import PrecastError
+from precast_aot import toolchains
+from precast_aot.building.record import compile_job
+from precast_aot.building.results import Result, Results
+from precast_aot.matrix.plan import Job
+
+
+def serve(toolchain: str, listener: socket.socket, results: Results, timeout: float) -> None:
+    for module in toolchains.get(toolchain).modules:
+        with contextlib.suppress(ImportError):  # each job will meet it again, and report it
+            importlib.import_module(module)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        connection, _ = listener.accept()
+        if os.fork() == 0:
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            listener.close()
+            try:
+                _supervise(connection, results, timeout)
+            finally:
+                os._exit(0)
+        connection.close()
+
+
+def _supervise(connection: socket.socket, results: Results, timeout: float) -> None:
+    """Runs the job that the client names. Its output, and how it ended, go to its log."""
+    task = Path(connection.recv(64).decode()).absolute()
+    ended, running = os.pipe()
+    if (child := os.fork()) == 0:
+        _work(task, results)
+    os.setpgid(child, child)
+    os.close(running)
+    ready = select.select([ended, connection, sys.stdin], [], [], timeout)[0]
+    if ended not in ready:
+        os.killpg(child, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    shutil.rmtree(task.with_suffix(".scratch"), ignore_errors=True)
+    if status < 0:
+        crash = f"the compiler crashed with {signal.Signals(-status).name}"
+        with task.with_suffix(".log").open("a") as log:
+            print(crash if ready else f"no result in {timeout:g} s; see --timeout", file=log)
+    connection.sendall(b"failed" if status else b"done")
+
+
+def _work(task: Path, results: Results) -> NoReturn:
+    status, job = 1, None
+    try:
+        log = os.open(task.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        (scratch := task.with_suffix(".scratch")).mkdir()
+        os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+        job, key = pickle.loads(task.with_suffix(".job").read_bytes())
+        start = time.perf_counter()
+        record, files = compile_job(job, scratch)
+        task.with_suffix(".seconds").write_text(str(time.perf_counter() - start))
+        results.put(job, Result(key, record, files))
+        status = 0
+    except BaseException as error:
+        print(_describe(error, job), flush=True)
+    finally:
+        os._exit(status)
+
+
+def _describe(error: BaseException, job: Job | None) -> str:
+    """The compiler's message and its causes, with the lines of the user's code that led there."""
+    if isinstance(error, PrecastError):
+        return str(error)
+    own = str(job.source.root) if job else os.devnull
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename.startswith(own)
+        and not any(part in frame.filename for part in ("/precast_aot/", "/triton/", "/cutlass/"))
+    ]
+    lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
+    cause = f"\n{_describe(error.__cause__, job)}" if error.__cause__ else ""
+    return "".join(lines).rstrip() + cause
+
+
+if __name__ == "__main__":
+    name, descriptor, folder, seconds = sys.argv[1:]
+    serve(name, socket.socket(fileno=int(descriptor)), Results(Path(folder)), float(seconds))

@@ -1,0 +1,26 @@
+"""Names the extra to install when a package is missing."""
+
+import importlib.util
+from importlib import metadata
+
+from precast_aot.errors import UsageError
+
+
+def _missing(package: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{package} is not installed; install precast with its `{extra}` extra: precast[{extra}]"
+    )
+
+
+def require(extra: str, *modules: str) -> None:
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise _missing(module, extra)
+
+
+def version_of(distribution: str, extra: str) -> str:
+    """`name version`, found without importing the package."""
+    try:
+        return f"{distribution} {metadata.version(distribution)}"
+    except metadata.PackageNotFoundError:
+        raise _missing(distribution, extra) from None

@@ -1,0 +1,55 @@
+"""Reads a kernel's `args` for one combination of its axes."""
+
+import dataclasses
+from typing import Any
+
+from precast.dtypes import DTYPES, find_dtype
+from precast.errors import suggestion
+from precast.records import Axes
+from precast.signature import Arg, Extent, Signature
+from precast_aot.matrix.entry import Entry
+
+_KEYS = [field.name for field in dataclasses.fields(Arg) if field.name not in ("name", "type")]
+_RESERVED = {"stream": "a launch takes `stream=`", "sm_count": "launch expressions use it"}
+
+
+def read_signature(entry: Entry, axes: Axes) -> Signature:
+    args = entry.named("argument")
+    signature = Signature(tuple(_read_arg(name, item, axes) for name, item in args.items()))
+    if problem := signature.problem():
+        entry.fail(problem)
+    return signature
+
+
+def _read_arg(name: str, entry: Entry, axes: Axes) -> Arg:
+    if name in _RESERVED:
+        entry.fail(f"this name is taken: {_RESERVED[name]}")
+    keys = entry.keys(["type"], _KEYS) if entry.is_mapping else {"type": entry}
+    arg = Arg(name, **{key: _read_key(key, item, axes) for key, item in keys.items()})
+    if problem := arg.problem():
+        entry.fail(problem)
+    return arg
+
+
+def _read_key(key: str, entry: Entry, axes: Axes) -> Any:
+    if key == "type":
+        return _read_type(entry, axes)
+    if key in ("align", "multiple_of", "equals"):
+        return entry.integer(axes, least=None if key == "equals" else 1)
+    if key in ("shape", "strides"):
+        return tuple(_read_extent(item, axes) for item in entry.some_items())
+    return entry.boolean(axes)
+
+
+def _read_type(entry: Entry, axes: Axes) -> str:
+    entry.text()
+    text = str(entry.scalar(axes)).strip()
+    spelling = text.removesuffix("*").strip()
+    if (dtype := find_dtype(spelling)) is None:
+        entry.fail(f"unknown type {spelling!r} {suggestion(spelling, DTYPES)}")
+    return dtype.name + "*" * text.endswith("*")
+
+
+def _read_extent(entry: Entry, axes: Axes) -> Extent:
+    is_name = isinstance(entry.scalar(axes), str)
+    return entry.identifier() if is_name else entry.integer(axes, least=0)

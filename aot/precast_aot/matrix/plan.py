@@ -1,0 +1,102 @@
+"""What a matrix comes to. Nothing here refers back to YAML."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from precast.records import Axes, AxisValue, cell_name
+from precast.signature import Signature
+from precast.targets import Target
+
+DEFAULT_CONFIG = "default"
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str  # as the matrix has it, so the same on every machine
+    path: Path
+    root: Path  # imports start here
+    entry: str
+
+    @property
+    def name(self) -> str:
+        return self.path.relative_to(self.root).as_posix()
+
+
+@dataclass(frozen=True)
+class Job:
+    """One compile: a cell in one config."""
+
+    kernel: str
+    axes: Axes
+    config: str
+    target: Target
+    toolchain: str
+    source: Source
+    signature: Signature
+    constants: Mapping[str, Any]  # a string that names a type is one; {"text": ...} never is
+    options: Mapping[str, Any]
+    launch: Mapping[str, str]  # grid, block and shared, as far as the matrix gives them
+
+    def __str__(self) -> str:
+        config = "" if self.config == DEFAULT_CONFIG else f" [{self.config}]"
+        return f"{cell_name(self.kernel, self.axes)}{config} for {self.target.name}"
+
+    @property
+    def stem(self) -> str:
+        """`axpy-f32-clamp`: safe in a file name whatever the axes hold, though not unique."""
+        words = [axis if v is True else str(v) for axis, v in self.axes.items() if v is not False]
+        words += [] if self.config == DEFAULT_CONFIG else [self.config]
+        return re.sub(r"[^A-Za-z0-9_-]", "_", "-".join([self.kernel, *words]))[:150]
+
+    def to_json(self) -> dict[str, Any]:
+        """All that the matrix says about this job, free of this machine's paths."""
+        return {
+            "kernel": self.kernel,
+            "axes": dict(self.axes),
+            "config": self.config,
+            "toolchain": self.toolchain,
+            "source": self.source.text,
+            "args": [arg.to_json() for arg in self.signature.args],
+            "constants": dict(self.constants),
+            "options": dict(self.options),
+            "launch": dict(self.launch),
+        }
+
+
+@dataclass(frozen=True)
+class Cell:
+    kernel: str
+    axes: Axes
+    target: Target
+    jobs: tuple[Job, ...] = ()  # one for each config, the default first
+    reason: str | None = None  # why it is excluded
+
+    def __str__(self) -> str:
+        return f"{cell_name(self.kernel, self.axes)} for {self.target.name}"
+
+
+@dataclass(frozen=True)
+class KernelSummary:
+    axes: Mapping[str, tuple[AxisValue, ...]]
+    targets: tuple[Target, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    path: Path
+    library: str
+    version: str
+    selftest: str | None
+    targets: tuple[Target, ...]
+    kernels: Mapping[str, KernelSummary]
+    cells: tuple[Cell, ...]
+    stands_in_for: Target | None = None
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,137 @@
+"""Runs a Triton kernel in Triton's interpreter, with each load and store checked."""
+
+import contextlib
+import itertools
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import JITFunction, interpreter
+
+from precast.contract import Contract
+from precast.drivers.base import Call
+from precast.signature import Arg
+from precast_aot.errors import SimulationError
+from precast_aot.matrix.plan import Job
+from precast_aot.simulation import triton_numerics
+from precast_aot.simulation.memory import Span, describe_stray, spans_of
+from precast_aot.toolchains import triton as toolchain
+from precast_aot.toolchains.python_source import tracking_imports
+
+# The interpreter works by patching `triton.language` for the whole process.
+_interpreting = threading.Lock()
+
+
+class InterpretedKernel:
+    def __init__(self, job: Job, contract: Contract) -> None:
+        self.job, self.contract = job, contract
+        with _private_imports(job.source.root), tracking_imports(job.source):
+            self.function = toolchain.jit_function(job)
+        self.fixed = toolchain.compile_time_values(job, self.function)
+
+    def run(self, call: Call) -> None:
+        arguments = {
+            name: self.fixed[name]
+            if name in self.fixed
+            else _tensor(self.job.signature.by_name[name], call.values[name])
+            for name in self.function.arg_names
+        }
+        grid, builder = call.geometry[:3], interpreter.interpreter_builder
+        with _interpreter(spans_of(call.pointers)):
+            builder.set_grid_dim(*grid)
+            for program in itertools.product(*map(range, grid)):
+                builder.set_grid_idx(*program)
+                try:
+                    self.function(**arguments)
+                except Exception as error:
+                    raise SimulationError(f"{self.job}, program {program}: {error}") from error
+
+
+load = InterpretedKernel
+
+
+@contextlib.contextmanager
+def _private_imports(root: Path) -> Iterator[None]:
+    """Forgets loose modules afterwards, since another library may have its own of each name."""
+    before, path = set(sys.modules), list(sys.path)
+    try:
+        yield
+    finally:
+        sys.path[:] = path
+        if str(root) not in path:
+            for name in sys.modules.keys() - before:
+                file = getattr(sys.modules[name], "__file__", None) or ""
+                if file.startswith(str(root)) and "site-packages" not in file:
+                    del sys.modules[name]
+
+
+def _tensor(arg: Arg, value: Any) -> Any:
+    """Typed as the matrix says. Left to itself, the interpreter types an integer by its value."""
+    dtype = tl.str_to_ty(toolchain.triton_type(arg), None)
+    data = np.array([value], dtype=np.uint64 if arg.is_pointer else arg.dtype.code)
+    return tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
+
+
+@contextlib.contextmanager
+def _interpreter(spans: list[Span] | None) -> Iterator[None]:
+    def call(function: Any, *args: Any, **named: Any) -> Any:
+        return interpreter.InterpretedFunction(function.fn).rewrite()(*args, **named)
+
+    def method(function: Any) -> Any:
+        return lambda *args, **named: call(function, *args, **named)
+
+    patches = [mock.patch.object(JITFunction, "__call__", call)]
+    patches += [
+        mock.patch.object(tl.tensor, name, method(member))
+        for name, member in vars(tl.tensor).items()
+        if isinstance(member, JITFunction)
+    ]
+    with _interpreting, contextlib.ExitStack() as stack, np.errstate(all="ignore"):
+        for patch in (*patches, *triton_numerics.patches(), *_bounds_patches(spans)):
+            stack.enter_context(patch)
+        # It patches the modules that a function's globals name: `tl`, and `core` in Triton's own.
+        for function in (_names_tl, tl.standard.cdiv.fn):
+            stack.callback(interpreter._patch_lang(function).restore)
+        yield
+
+
+def _names_tl() -> None:
+    """A function of this module, whose globals hold `tl`."""
+
+
+def _bounds_patches(spans: list[Span] | None) -> Iterator[Any]:
+    def checked(name: str, access: str, pointer_at: int, mask_at: int | None) -> Any:
+        original = getattr(interpreter.InterpreterBuilder, name)
+
+        def operation(builder: Any, *args: Any) -> Any:
+            addresses = args[pointer_at].data
+            if mask_at is not None:
+                addresses = addresses[np.broadcast_to(args[mask_at].data, addresses.shape) != 0]
+            size = max(args[pointer_at].get_element_ty().primitive_bitwidth // 8, 1)
+            _check(access, addresses, size, spans or [])
+            return original(builder, *args)
+
+        return mock.patch.object(interpreter.InterpreterBuilder, name, operation)
+
+    if spans is not None:
+        yield checked("create_masked_load", "read", 0, 1)
+        yield checked("create_masked_store", "write", 0, 2)
+        yield checked("create_atomic_rmw", "write", 1, 3)
+        yield checked("create_atomic_cas", "write", 0, None)
+
+
+def _check(access: str, addresses: Any, size: int, spans: list[Span]) -> None:
+    if addresses.size == 0:
+        return
+    low, high = int(addresses.min()), int(addresses.max()) + size
+    if any(span.start <= low and high <= span.end for span in spans):
+        return
+    for span in spans:
+        addresses = addresses[(addresses < span.start) | (addresses + size > span.end)]
+    if addresses.size:
+        raise SimulationError(describe_stray(access, int(addresses.flat[0]), spans))

@@ -1,0 +1,66 @@
+"""Holds records against the binaries that they describe."""
+
+from collections.abc import Iterator, Mapping
+
+from precast import CorruptArtifact
+from precast.contract import FEATURES, Contract
+from precast.manifest import Manifest
+from precast.packing import Layout
+from precast.records import Record
+from precast.targets import parse_target
+from precast_aot.binaries import KernelInfo, read_binary
+from precast_aot.binaries.launcher import launcher_problems
+
+
+def manifest_problems(manifest: Manifest) -> Iterator[str]:
+    for record in manifest.records():
+        try:
+            files = {file.path.name: file.read() for file in record.files}
+            yield from (f"{record}: {problem}" for problem in record_problems(record, files))
+        except CorruptArtifact as error:
+            yield f"{record}: {error}"
+
+
+def record_problems(record: Record, files: Mapping[str, bytes]) -> Iterator[str]:
+    if unknown := set(record.requires) - FEATURES:
+        yield f"it requires {', '.join(sorted(unknown))}, which this precast lacks; upgrade it"
+        return
+    name, target = record.binary.path.name, parse_target(record.target)
+    binary, contract = read_binary(files[name], name), Contract.of(record)
+    if binary.arch != target.arch:
+        yield f"{name} is built for {binary.arch}, not for {target.arch}"
+    if binary.min_driver != record.fields.optional("min_driver", str):
+        yield f"{name} needs a driver for CUDA {binary.min_driver}, and the record says otherwise"
+    if (kernel := binary.kernels.get(contract.entry)) is None:
+        yield f"{name} has no entry {contract.entry!r}, only {', '.join(binary.kernels) or 'none'}"
+        return
+    layout = Layout(contract.parameters)
+    yield from _parameter_problems(record, layout, kernel)
+    for cpu, file in record.launchers.items():
+        yield from launcher_problems(
+            files[file.path.name], file.path.name, cpu, files[name], layout
+        )
+    shared = kernel.static_shared + (contract.shared if isinstance(contract.shared, int) else 0)
+    if target.shared_limit and shared > target.shared_limit:
+        yield f"it uses {shared} bytes of shared memory, past the limit of {target.shared_limit}"
+
+
+def _parameter_problems(record: Record, layout: Layout, kernel: KernelInfo) -> Iterator[str]:
+    stated = record.fields.children("parameters")
+    # A launcher's host code stands between the record's parameters and the kernel's.
+    compiled = layout.spans if record.launchers else kernel.parameters
+    for i, (fields, packed) in enumerate(zip(stated, layout.spans, strict=True)):
+        what = f"argument {fields.data['arg']!r}" if "arg" in fields.data else f"parameter {i + 1}"
+        if i >= len(compiled):
+            yield f"{what} has no parameter: the kernel takes only {len(compiled)}"
+            return
+        for span in (packed, (fields.count("offset"), fields.count("size"))):
+            if span != compiled[i]:
+                yield (
+                    f"{what} is declared as {span[1]} bytes at offset {span[0]}, and the kernel "
+                    f"takes {compiled[i][1]} bytes at offset {compiled[i][0]}"
+                )
+                return
+    if len(compiled) > len(stated):
+        last = f" after {stated[-1].data.get('arg')!r}" if stated else ""
+        yield f"the kernel takes {len(compiled)} parameters, and none is declared{last}"
