@@ -40,7 +40,8 @@ def record_problems(record: Record, files: Mapping[str, bytes]) -> Iterator[str]
         yield from launcher_problems(
             files[file.path.name], file.path.name, cpu, files[name], layout
         )
-    shared = kernel.static_shared + (contract.shared if isinstance(contract.shared, int) else 0)
+    dynamic = record.fields.child("resources").count("dynamic_shared", 0)
+    shared = kernel.static_shared + dynamic
     if target.shared_limit and shared > target.shared_limit:
         yield f"it uses {shared} bytes of shared memory, past the limit of {target.shared_limit}"
 

@@ -56,14 +56,14 @@ class Library:
         self._kernels[key] = kernel
         return kernel
 
-    def device(self, tensor: Any) -> Device:
-        """The GPU that holds `tensor`."""
+    def device(self, tensor: Any, name: str = "the tensor") -> Device:
+        """The GPU that holds `tensor`. Errors call it `name`."""
         if is_torch_tensor(tensor):
             place, address = torch_place(tensor.device), 0
         else:
-            pointer = read_pointer(tensor, "the argument of `device`")
+            pointer = read_pointer(tensor, name)
             place, address = pointer.place, pointer.address
-        driver, index = drivers.locate(place, address, "the tensor")
+        driver, index = drivers.locate(place, address, name)
         return driver.device(index)
 
     def select(

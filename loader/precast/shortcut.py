@@ -5,6 +5,7 @@ launches or returns False, and then `checks` takes over. So it has no messages, 
 accept a call that `checks` would refuse. Its source holds only integers and names made up here.
 """
 
+import functools
 import struct
 import sys
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from precast import expressions
 from precast.checks import shared_limit
 from precast.contract import MAX_THREADS, Contract
 from precast.drivers.base import PackedFunction
+from precast.dtypes import encode_float
 from precast.signature import Arg
 from precast.streams import stream_handle, torch_stream_getter
 from precast.targets import Device, grid_limits, parse_target
@@ -89,9 +91,10 @@ class _Writer:
             elif arg.is_pointer:
                 self._pointer(arg, variable)
             elif arg.dtype.kind == "float":
-                if arg.dtype.code not in "efd":
-                    return False
                 self.refuse_if(f"type({variable}) is not float and type({variable}) is not int")
+                if arg.dtype.code not in "efd":
+                    self.scope[f"{variable}_encode"] = functools.partial(encode_float, arg.dtype)
+                    self.lines.append(f"{variable} = {variable}_encode(float({variable}))")
             else:
                 kind = "bool" if arg.dtype.kind == "bool" else "int"
                 self.refuse_if(f"type({variable}) is not {kind}")

@@ -29,6 +29,7 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "PYTHONUNBUFFERED": "1",
 }
+_NOISE = "warning[DivmodMigration]"  # the CuTe DSL prints it for every % in a kernel
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -111,4 +112,5 @@ def _outcome(task: Path) -> Outcome:
     log, seconds = (task.with_suffix(suffix) for suffix in (".log", ".seconds"))
     text = log.read_text(errors="replace") if log.exists() else "the compiler didn't start"
     elapsed = float(seconds.read_text() or 0) if seconds.exists() else 0.0
-    return Outcome(_COLOURS.sub("", text).strip(), elapsed)
+    lines = _COLOURS.sub("", text).splitlines()
+    return Outcome("\n".join(x for x in lines if not x.startswith(_NOISE)).strip(), elapsed)

@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ _HOSTS = {
     "x86_64": "llvm -mtriple=x86_64-unknown-linux-gnu -mcpu=x86-64",
     "aarch64": "linux-aarch64",
 }
+# The address of `shared` in a launch configuration, in the host code's LLVM dialect.
+_SHARED_FIELD = re.compile(r"(%\w+) = llvm.getelementptr %\w+\[0, 2\] .*x i32>, i64, ptr, ptr, i32")
 
 
 def _compile(job: Job, scratch: Path) -> Compiled:
@@ -50,26 +53,24 @@ def _compile(job: Job, scratch: Path) -> Compiled:
     layout = Layout(
         [Parameter.of(p.get("kind", "value"), job.signature.by_name[p["arg"]]) for p in parameters]
     )
-    cubins, launchers = set(), {}
     with tracking_imports(job.source) as inputs:
-        for cpu, host in _HOSTS.items():
-            kernel = _instantiate(job, args)
-            compiled = cute.compile(
-                kernel,
-                *_stand_ins(args, job.signature),
-                cute.runtime.make_fake_stream(),
-                options=f"--gpu-arch {job.target.arch} --host-target '{host}' --keep-cubin "
-                f"--dump-dir . --opt-level {int(job.options.get('opt_level', 3))}",
-            )
-            if not compiled.kernel_info:
-                raise BuildError(f"{job.source.entry}.__call__ launches no kernel")
-            cubins.add(compiled.__cubin__)
-            launchers[cpu] = _link(compiled, cpu, layout, scratch)
-    if len(cubins) > 1:
-        raise BuildError("two compiles gave different cubins; the source is not deterministic")
-    entry = next(iter(compiled.kernel_info))
+        compiled = cute.compile(
+            _instantiate(job, args),
+            *_stand_ins(args, job.signature),
+            cute.runtime.make_fake_stream(),
+            options=f"--gpu-arch {job.target.arch} --host-target '{_HOSTS['x86_64']}' "
+            f"--keep-cubin --dump-dir . --opt-level {int(job.options.get('opt_level', 3))}",
+        )
+    if not compiled.kernel_info:
+        raise BuildError(f"{job.source.entry}.__call__ launches no kernel")
     return Compiled(
-        cubins.pop(), entry, parameters, {}, inputs, _dynamic_shared(compiled), launchers
+        binary=compiled.__cubin__,
+        entry=next(iter(compiled.kernel_info)),
+        parameters=parameters,
+        launch={},
+        inputs=inputs,
+        dynamic_shared=_dynamic_shared(compiled),
+        launchers={cpu: _link(compiled, cpu, layout, scratch) for cpu in _HOSTS},
     )
 
 
@@ -162,10 +163,22 @@ def _stand_ins(args: list[Arg], signature: Signature) -> list[Any]:
 
 def _dynamic_shared(compiled: Any) -> int | None:
     """The most that any launch in the host code asks for, if each asks for a constant."""
-    return None
+    sizes = []
+    for function in str(compiled.ir_module).split("llvm.func ")[1:]:
+        for field in _SHARED_FIELD.findall(function):
+            stored = re.search(rf"llvm.store (%\w+), {field} ", function)
+            size = stored and re.search(rf"{stored[1]} = llvm.mlir.constant\((\d+) ", function)
+            if not size:
+                return None
+            sizes.append(int(size[1]))
+    return max(sizes, default=None)
 
 
 def _link(compiled: Any, cpu: str, layout: Layout, scratch: Path) -> bytes:
+    from cutlass.base_dsl.compiler import HostTarget
+
+    # The host code is still LLVM's portable form, so one compile serves every CPU.
+    compiled.host_target = HostTarget(_HOSTS[cpu])
     (scratch / "host.o").write_bytes(compiled.dump_to_object("precast"))
     zig.run(
         *("cc", "-target", f"{cpu}-linux-gnu.2.28", "-shared", "-nostdlib", "-O2", "-s"),

@@ -1,0 +1,49 @@
+# `make artifacts` and `make test` do all their own set-up. TARGETS="sm90 gfx950" narrows a build.
+
+PYTHON ?= python3
+TARGETS ?=
+BIN := .venv/bin
+BUILD := $(BIN)/precast build
+STAND_INS := sm100 sm103 sm120 gfx950
+
+.PHONY: artifacts wheel test lint stand-ins gpu-inputs clean
+
+artifacts: .venv/.build
+	$(BUILD) build_matrix.yaml -o artifacts $(addprefix --target ,$(TARGETS))
+
+wheel: artifacts
+	rm -f dist/precast-*.whl dist/precast_kernels_bin_*.whl
+	$(BIN)/precast wheel artifacts -o dist
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+# The tests audit every target. Those on a fake driver can't share a process with a real one.
+test: .venv/.dev lint
+	$(BUILD) build_matrix.yaml -o artifacts
+	$(BIN)/pytest -n auto --dist worksteal --ignore tests/gpu
+	$(BIN)/pytest tests/gpu
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+stand-ins: .venv/.build
+	for target in $(STAND_INS); do \
+	  $(BUILD) build_matrix.yaml --stand-in $$target -o build/stand-ins/$$target || exit; \
+	done
+
+# All that tests/gpu and benchmarks/ need, so that the GPU's machine needs no compiler.
+gpu-inputs: artifacts stand-ins
+	$(BUILD) tests/demo/build_matrix.yaml -o build/demo
+	$(BUILD) benchmarks/axpy/build_matrix.yaml -o build/axpy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.build .venv/.dev: .venv/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch .venv/.build $@
+
+clean:
+	rm -rf artifacts build dist

@@ -1,0 +1,67 @@
+"""Host time of a checked launch with two tensors and two scalars, beside a bare one and a JIT's."""
+
+import ctypes
+import statistics
+import struct
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from axpy.kernel import axpy as jit_axpy
+from cuda.bindings import driver
+from timing import card
+
+import precast
+
+ARTIFACTS = Path(__file__).parents[1] / "build/axpy"
+N = 1024
+
+
+def bare_launch(lib: precast.Library, x: torch.Tensor, y: torch.Tensor) -> Callable[[], object]:
+    """The same binary through cuda-bindings: arguments packed into a reused buffer, no checks."""
+    record = lib.select("axpy", lib.device(x)).require()
+    _, module = driver.cuModuleLoadData(record.binary.read())
+    _, function = driver.cuModuleGetFunction(module, b"axpy")
+    storage, pack = ctypes.create_string_buffer(40), struct.Struct("=QQfiQQ").pack_into
+    pointers = (ctypes.c_void_p * 6)(
+        *(ctypes.addressof(storage) + i for i in (0, 8, 16, 20, 24, 32))
+    )
+    address, stream = ctypes.addressof(pointers), torch.cuda.current_stream().cuda_stream
+
+    def launch(keep: object = pointers) -> object:
+        pack(storage, 0, x.data_ptr(), y.data_ptr(), 2.0, N, 0, 0)
+        return driver.cuLaunchKernel(function, 1, 1, 1, 128, 1, 1, 0, stream, address, 0)
+
+    assert launch() == (driver.CUresult.CUDA_SUCCESS,)
+    return launch
+
+
+def host_us(launch: Callable[[], object], count: int = 500) -> float:
+    """Few enough launches that the driver's queue never fills."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        launch()
+    return (time.perf_counter() - start) / count * 1e6
+
+
+def main() -> None:
+    x, y = torch.randn(2, N, device="cuda")
+    lib = precast.load(ARTIFACTS)
+    axpy = lib.kernel("axpy")
+    ways = {
+        "precast": lambda: axpy(x, y, 2.0, N),
+        "Triton's JIT, warm": lambda: jit_axpy[(1,)](x, y, 2.0, N, BLOCK=1024),
+    }
+    if not torch.version.hip:
+        ways["bare cuda-bindings"] = bare_launch(lib, x, y)
+    rounds = [{name: host_us(launch) for name, launch in ways.items()} for _ in range(41)]
+    medians = {name: statistics.median(times[name] for times in rounds) for name in ways}
+    print(f"{card()}\nway | µs | precast's time over it")
+    for name, us in medians.items():
+        print(f"{name} | {us:.2f} | {medians['precast'] / us:.2f}")
+
+
+if __name__ == "__main__":
+    main()

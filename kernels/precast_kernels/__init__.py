@@ -1,0 +1,34 @@
+"""Prebuilt FP4 and sparse-attention operations.
+
+Each is imported on first use, so that compiling a device source doesn't import torch.
+"""
+
+import importlib
+from typing import Any
+
+from precast import __version__
+
+_EXPORTS = {
+    "fp4_indexer.op": ("fp4_indexer_block_scores",),
+    "fp4_indexer.scales": (
+        "fp4_indexer_mma_scale_shape",
+        "fp4_indexer_mma_scale_storage_shape",
+        "fp4_indexer_mma_scale_storage_stride",
+        "fp4_indexer_mma_scale_stride",
+        "fp4_indexer_reorder_scales_for_mma_cute",
+    ),
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+
+__all__ = ["__version__", *_MODULE_OF]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,16 @@
+"""The binaries that the operations launch."""
+
+import functools
+from pathlib import Path
+
+import precast
+
+_CHECKOUT = Path(__file__).parents[2]
+
+
+@functools.cache
+def library() -> precast.Library:
+    """Of this very version: the operations are written against its signatures."""
+    in_checkout = (_CHECKOUT / "build_matrix.yaml").is_file()
+    search = [_CHECKOUT / "artifacts"] if in_checkout else []
+    return precast.load("precast_kernels", version=precast.__version__, search=search)

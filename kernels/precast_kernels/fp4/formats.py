@@ -1,0 +1,30 @@
+"""The two FP4 formats. A byte holds two E2M1 values, the even element in its low nibble."""
+
+from dataclasses import dataclass
+
+import torch
+
+from precast_kernels.validation import check_choice
+
+PACKED_DTYPES = (torch.uint8, torch.int8, torch.float4_e2m1fn_x2)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    group: int  # values that share a scale
+    scale_dtype: torch.dtype
+
+    @property
+    def scale_dtypes(self) -> tuple[torch.dtype, ...]:
+        return self.scale_dtype, torch.uint8
+
+
+MXFP4 = Format("mxfp4", 32, torch.float8_e8m0fnu)
+NVFP4 = Format("nvfp4", 16, torch.float8_e4m3fn)
+FORMATS = {fmt.name: fmt for fmt in (MXFP4, NVFP4)}
+
+
+def get_format(fp4_format: str) -> Format:
+    check_choice("fp4_format", fp4_format, FORMATS)
+    return FORMATS[fp4_format]

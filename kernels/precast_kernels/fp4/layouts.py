@@ -1,0 +1,61 @@
+"""NVIDIA's blocked layout of scales: 512-byte tiles of 128 rows by 4 groups.
+
+Within a tile, scale (m, g) is at byte 16·(m % 32) + 4·(m // 32) + g. Tiles follow each other by
+group, then by row, then by plane.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from precast import ArgumentValueError
+from precast_kernels.arithmetic import cdiv
+
+Six = tuple[int, int, int, int, int, int]
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """The two tensor forms of `planes` planes of `rows` × `groups` scales."""
+
+    planes: int
+    rows: int
+    groups: int
+
+    @property
+    def storage_shape(self) -> Six:
+        return self.planes, cdiv(self.rows, 128), cdiv(self.groups, 4), 32, 4, 4
+
+    @property
+    def storage_stride(self) -> Six:
+        _, row_tiles, group_tiles, *_ = self.storage_shape
+        return 512 * row_tiles * group_tiles, 512 * group_tiles, 512, 16, 4, 1
+
+    @property
+    def view_shape(self) -> Six:
+        return _as_view(self.storage_shape)
+
+    @property
+    def view_stride(self) -> Six:
+        return _as_view(self.storage_stride)
+
+    @staticmethod
+    def view_of(storage: Tensor) -> Tensor:
+        return storage.permute(_as_view((0, 1, 2, 3, 4, 5)))
+
+    def check(self, name: str, scales: Tensor) -> None:
+        """Either form will do, since both are the same bytes."""
+        shape = self.storage_shape
+        if scales.shape == shape and scales.is_contiguous():
+            return
+        if scales.shape != _as_view(shape) or not scales.permute(5, 2, 4, 0, 1, 3).is_contiguous():
+            raise ArgumentValueError(
+                f"{name} must be blocked scales: contiguous with shape {shape}, or a view with "
+                f"shape {self.view_shape} and strides {self.view_stride}; it has shape "
+                f"{tuple(scales.shape)} and strides {scales.stride()}"
+            )
+
+
+def _as_view(storage: Six) -> Six:
+    plane, row_tile, group_tile, row, quarter, group = storage
+    return row, quarter, row_tile, group, group_tile, plane

@@ -1,0 +1,47 @@
+"""The product of two tiles of packed FP4, for Triton kernels."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _e2m1(code: tl.tensor) -> tl.tensor:
+    # In fp16's sign, low exponent bits and top mantissa bit, a code is its value times 2^-14.
+    bits = ((code & 7).to(tl.uint16) << 9) | ((code & 8).to(tl.uint16) << 12)
+    return bits.to(tl.float16, bitcast=True) * 16384.0
+
+
+@triton.jit
+def unpack(packed: tl.tensor) -> tl.tensor:
+    """`[rows, K / 2]` bytes to `[rows, K]` values, in fp16."""
+    return tl.interleave(_e2m1(packed), _e2m1(packed >> 4))
+
+
+@triton.jit
+def _widen_nvfp4(packed: tl.tensor, scales: tl.tensor) -> tl.tensor:
+    """Exact: an E2M1 value times an E4M3 scale fits fp16."""
+    rows: tl.constexpr = packed.shape[0]
+    groups: tl.constexpr = scales.shape[1]
+    factors = scales.to(tl.float8e4nv, bitcast=True).to(tl.float16)
+    return (unpack(packed).reshape(rows, groups, 16) * factors[:, :, None]).reshape(
+        rows, 16 * groups
+    )
+
+
+@triton.jit
+def scaled_product(
+    a: tl.tensor, a_scales: tl.tensor, b: tl.tensor, b_scales: tl.tensor, total: tl.tensor,
+    NATIVE: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """`total + a · bᵀ`. The shape of the scale bytes tells the format.
+
+    NATIVE is false for NVFP4 on a GPU whose tensor cores lack it.
+    """
+    if not NATIVE:
+        result = tl.dot(_widen_nvfp4(a, a_scales), _widen_nvfp4(b, b_scales).T, total)
+    else:
+        if a.shape[1] == 8 * a_scales.shape[1]:  # as plain bytes, they would be read as E8M0
+            a_scales = a_scales.to(tl.float8e4nv, bitcast=True)
+            b_scales = b_scales.to(tl.float8e4nv, bitcast=True)
+        result = tl.dot_scaled(a, a_scales, "e2m1", b.T, b_scales, "e2m1", total)
+    return result

@@ -1,0 +1,1 @@
+"""What the CuTe kernels for Hopper share."""

@@ -1,0 +1,86 @@
+"""The PTX instructions that the CuTe DSL has no name for. Addresses are plain integers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cutlass import Float32, Int32, Int64, Uint32
+from cutlass._mlir import ir
+from cutlass._mlir.dialects import llvm
+
+_CONSTRAINTS = {Int32: "r", Uint32: "r", Int64: "l", Float32: "f"}
+
+
+def asm(code: str, results: Sequence[Any], *operands: Any, pure: bool = True) -> list[Any]:
+    """`$0`, `$1`... are the results and then the operands. Unless `pure`, it keeps its order."""
+    types = [result.mlir_type for result in results]
+    constraints = [f"={_CONSTRAINTS[result]}" for result in results]
+    constraints += [_CONSTRAINTS[type(operand)] for operand in operands]
+    output = llvm.inline_asm(
+        ir.Type.parse(f"!llvm.struct<({', '.join(map(str, types))})>")
+        if len(types) > 1
+        else next(iter(types), None),
+        [operand.ir_value() for operand in operands],
+        code,
+        ",".join(constraints + ([] if pure else ["~{memory}"])),
+        has_side_effects=not pure,
+    )
+    if len(types) > 1:
+        return [kind(llvm.extractvalue(types[i], output, [i])) for i, kind in enumerate(results)]
+    return [kind(output) for kind in results]
+
+
+def load_16_bytes(address: Any) -> list[Any]:
+    """Four words of read-only global memory, which stay out of L1."""
+    code = "ld.global.nc.L1::no_allocate.v4.u32 {$0, $1, $2, $3}, [$4];"
+    return asm(code, [Uint32] * 4, Int64(address), pure=False)
+
+
+def prefetch_to_l2(address: Any, size: int) -> None:
+    asm(f"cp.async.bulk.prefetch.L2.global [$0], {size};", [], Int64(address), pure=False)
+
+
+def copy_to_shared(to: Any, address: Any, size: Any, barrier: Any) -> None:
+    """Starts a bulk copy from global memory, which counts its bytes off on `barrier`."""
+    code = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];"
+    asm(code, [], Int32(to), Int64(address), Int32(size), Int32(barrier.toint()), pure=False)
+
+
+def ring_position(count: Any, stages: int) -> tuple[Any, Any]:
+    """The stage of a ring's item number `count`, and the phase of its barriers."""
+    return Int32(Uint32(count) % stages), Int32(Uint32(count) // stages % 2)
+
+
+def load_shared_16_bytes(address: Any) -> list[Any]:
+    return asm("ld.shared.v4.u32 {$0, $1, $2, $3}, [$4];", [Uint32] * 4, Int32(address), pure=False)
+
+
+def store_shared_16_bytes(address: Any, words: Sequence[Any]) -> None:
+    asm("st.shared.v4.u32 [$0], {$1, $2, $3, $4};", [], Int32(address), *words, pure=False)
+
+
+def permute_bytes(low: Any, high: Any, selector: Any) -> Any:
+    """Each nibble of `selector` picks one of the eight bytes."""
+    operands = map(Uint32, (low, high, selector))
+    return asm("prmt.b32 $0, $1, $2, $3;", [Uint32], *operands)[0]
+
+
+def multiply_bf16x2(a: Any, b: Any) -> Any:
+    return asm("mul.rn.bf16x2 $0, $1, $2;", [Uint32], Uint32(a), Uint32(b))[0]
+
+
+def pack_bf16x2(low: Any, high: Any) -> Any:
+    return asm("cvt.rn.bf16x2.f32 $0, $2, $1;", [Uint32], Float32(low), Float32(high))[0]
+
+
+def mma_16x8x16(a: Sequence[Any], b: Sequence[Any], total: Sequence[Any]) -> list[Any]:
+    """`total + a · b` for one warp, in bf16. With g = lane // 4 and t = lane % 4, a lane holds:
+
+    - of `a`, rows g and g + 8 at depths 2t and 2t + 1, then the same rows 8 deeper;
+    - of `b`, column g at those two pairs of depths;
+    - of `total`, columns 2t and 2t + 1 of row g, then of row g + 8.
+    """
+    code = (
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
+    )
+    return asm(code, [Float32] * 4, *a, *b, *map(Float32, total))

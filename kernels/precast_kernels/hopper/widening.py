@@ -1,0 +1,54 @@
+"""Widens FP4 to bf16 in registers, exactly, for a GPU with no FP4 tensor cores.
+
+A word of eight values becomes four pairs: pair i holds values i and i + 4. That order costs no
+shuffling, and a dot product doesn't mind it as long as both of its sides have it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cutlass import Uint32
+
+from precast_kernels.hopper import ptx
+
+_TWO_TO_126 = 0x7E807E80
+
+
+def widen_pair(word: Any, pair: Any, factor: Any) -> Any:
+    """Pair number `pair` of a word, times `factor`, which holds one bf16 twice."""
+    # The multiply puts a nibble at bits 6 to 9 and at bits 12 to 15 of each half. What the mask
+    # keeps is the value times 2^-126 as a bf16, with 0.5 as a subnormal.
+    if isinstance(pair, int):
+        shift = 4 * (pair % 2)
+        spread = (word >> 8 * (pair // 2) & 0x000F000F << shift) * Uint32(0x1040 >> shift)
+    else:
+        spread = (word >> Uint32(4 * pair) & 0x000F000F) * Uint32(0x1040)
+    tiny = spread & Uint32(0x81C081C0)
+    return ptx.multiply_bf16x2(ptx.multiply_bf16x2(tiny, _TWO_TO_126), factor)
+
+
+def widen(words: Sequence[Any], factors: Sequence[Any]) -> list[Any]:
+    """The sixteen pairs of four words, with a factor for each word."""
+    return [widen_pair(w, i, f) for w, f in zip(words, factors, strict=True) for i in range(4)]
+
+
+def chunk_factors(fp4_format: str, scales: Any, chunk: Any) -> list[Any]:
+    """The factors of the four words of a 16-byte chunk, from the word that holds its scales.
+
+    That word has the scales of four MXFP4 chunks, or of two NVFP4 chunks.
+    """
+    if fp4_format == "mxfp4":
+        exponents = ptx.permute_bytes(scales, 0, 0x4040 + 0x0101 * chunk) << 7
+        # Byte 0 is the subnormal 2^-127. Byte 255 gives infinity, which times 0 plus itself is NaN.
+        code = "{ .reg .b32 s; max.bf16x2 s, $1, $2; fma.rn.bf16x2 $0, s, $3, s; }"
+        return ptx.asm(code, [Uint32], exponents, Uint32(0x00400040), Uint32(0)) * 4
+    code = """{
+        .reg .b16 both, unused, low, high; .reg .b32 halves; .reg .f32 x, y;
+        mov.b32 {both, unused}, $2;
+        cvt.rn.f16x2.e4m3x2 halves, both;
+        mov.b32 {low, high}, halves;
+        cvt.f32.f16 x, low; cvt.rn.bf16x2.f32 $0, x, x;
+        cvt.f32.f16 y, high; cvt.rn.bf16x2.f32 $1, y, y;
+    }"""
+    first, second = ptx.asm(code, [Uint32] * 2, scales >> Uint32(chunk % 2 * 16))
+    return [first, first, second, second]

@@ -1,0 +1,75 @@
+"""Checks of an operation's arguments. Each error names the argument."""
+
+import numbers
+import operator
+from collections.abc import Collection, Sequence
+
+import torch
+from torch import Tensor
+
+from precast import ArgumentTypeError, ArgumentValueError
+
+INT32_MAX = 2**31 - 1
+
+
+def check_dtype(name: str, tensor: Tensor, dtypes: Collection[torch.dtype]) -> None:
+    if not isinstance(tensor, Tensor):
+        raise ArgumentTypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.dtype not in dtypes:
+        wanted = " or ".join(map(str, dtypes))
+        raise ArgumentTypeError(f"{name} must have dtype {wanted}, not {tensor.dtype}")
+
+
+def check_shape(name: str, tensor: Tensor, shape: Sequence[int | str]) -> None:
+    """A string in `shape` names a size that may be anything."""
+    found = tensor.shape
+    if len(found) == len(shape):
+        for size, wanted in zip(found, shape, strict=True):
+            if not isinstance(wanted, str) and size != wanted:
+                break
+        else:
+            return
+    wanted = ", ".join(map(str, shape))
+    raise ArgumentValueError(f"{name} must have shape [{wanted}], not {list(found)}")
+
+
+def check_contiguous(name: str, tensor: Tensor) -> None:
+    if not tensor.is_contiguous():
+        raise ArgumentValueError(f"{name} must be contiguous, and has strides {tensor.stride()}")
+
+
+def check_tensor(
+    name: str, tensor: Tensor, dtypes: Collection[torch.dtype], shape: Sequence[int | str]
+) -> None:
+    """A contiguous tensor of that dtype and shape."""
+    check_dtype(name, tensor, dtypes)
+    check_shape(name, tensor, shape)
+    check_contiguous(name, tensor)
+
+
+def check_one_device(**tensors: Tensor | None) -> None:
+    first, device = "", None
+    for name, tensor in tensors.items():
+        if tensor is None:
+            continue
+        if device is None:
+            first, device = name, tensor.device
+        elif tensor.device != device:
+            raise ArgumentValueError(f"{name} is on {tensor.device}, and {first} is on {device}")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+
+
+def integer(name: str, value: int, least: int = 0, most: int = INT32_MAX) -> int:
+    """A host integer in range. A tensor on a GPU is refused: reading it would wait for the GPU."""
+    if type(value) is not int and not isinstance(value, torch.SymInt):
+        on_host = isinstance(value, Tensor) and value.is_cpu and not value.is_floating_point()
+        if not (isinstance(value, numbers.Integral) or (on_host and value.numel() == 1)):
+            raise ArgumentTypeError(f"{name} must be an integer, not {type(value).__name__}")
+        value = operator.index(value)
+    if not least <= value <= most:
+        raise ArgumentValueError(f"{name} must be from {least} to {most}, not {value}")
+    return value

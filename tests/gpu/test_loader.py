@@ -1,0 +1,60 @@
+"""The demo library on the real driver."""
+
+import pytest
+import torch
+
+import precast
+from tests.aot.test_simulate import TestDemoKernels
+
+__all__ = ["TestDemoKernels"]
+
+
+@pytest.fixture
+def lib(demo_artifacts):
+    return precast.load(demo_artifacts)
+
+
+def test_a_cute_kernel_takes_a_tensor_a_bf16_and_an_empty_grid(lib):
+    if lib.device(x := torch.randn(300, 5, device="cuda")).target != "sm90":
+        pytest.skip("the demo's CuTe kernel is built for sm90")
+    y = torch.full((300,), torch.nan, device="cuda")
+    lib.kernel("scale")(x, y, 1.5, 0)
+    assert y.isnan().all()
+    for _ in range(2):  # the second call takes the fast path
+        lib.kernel("scale")(x, y.zero_(), 1.5, 300)
+        assert torch.equal(y, 1.5 * x[:, 1])
+
+
+def test_a_launch_follows_torchs_current_stream(lib):
+    axpy = lib.kernel("axpy", dtype="f32", clamp=False)
+    x, y = torch.zeros(1000, device="cuda"), torch.zeros(1000, device="cuda")
+    axpy(x, y, 1.0, 1000)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)
+        axpy(x.fill_(1), y, 2.0, 1000)
+    side.synchronize()
+    assert y.tolist() == [2.0] * 1000
+
+
+class OnlyDLPack:
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+class OnlyInterface:
+    def __init__(self, tensor):
+        self.__cuda_array_interface__ = tensor.__cuda_array_interface__
+
+
+@pytest.mark.parametrize("wrap", [OnlyDLPack, OnlyInterface, torch.Tensor.data_ptr])
+def test_each_kind_of_pointer(lib, wrap):
+    x, y = torch.randn(1000, device="cuda"), torch.zeros(1000, device="cuda")
+    lib.kernel("axpy", dtype="f32", clamp=False)(wrap(x), wrap(y), 2.0, 1000)
+    assert torch.equal(y, 2 * x)
+
+
+def test_a_host_address_is_refused(lib):
+    x = torch.zeros(16)
+    with pytest.raises(ValueError, match=r"argument 'x' is at 0x\w+, which is not GPU memory"):
+        lib.kernel("axpy", dtype="f32", clamp=False)(x.data_ptr(), x.cuda(), 2.0, 16)

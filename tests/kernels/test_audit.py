@@ -1,0 +1,71 @@
+"""What the shipped binaries hold: the instructions they exist for, and no spills."""
+
+import re
+import subprocess
+
+import pytest
+
+import precast
+from precast_aot.matrix.reader import read_matrix
+from precast_aot.verify import manifest_problems
+from precast_kernels.binaries import library
+from tests.aot.test_verify import NVIDIA_TOOLS
+from tests.conftest import ROOT
+
+TARGETS = ["sm90", "sm100", "sm103", "sm120", "gfx950"]
+NATIVE_FP4 = {"sm100": "UTCOMMA", "sm103": "UTCOMMA", "sm120": r"OMMA\.SF\S*E2M1"}
+
+
+def manifest(target):
+    return next(m for m in library().manifests if m.target.name == target)
+
+
+def records(target, prefix):
+    found = [record for record in manifest(target).records() if record.kernel.startswith(prefix)]
+    assert found
+    return found
+
+
+def sass(record):
+    command = [NVIDIA_TOOLS / "nvdisasm", "-c", "-ndf", record.binary.path]
+    return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+
+
+def has_fp4_mfma(record):
+    """`v_mfma_scale` is a `v_mfma_ld_scale` word pair, then an f8f6f4 MFMA with format 4 twice."""
+    words = memoryview(content := record.binary.read())[: len(content) // 4 * 4].cast("I")
+    return any(
+        words[i] >> 16 == 0xD3AC
+        and words[i + 2] >> 16 in (0xD3AD, 0xD3AE)
+        and (words[i + 2] >> 8 & 7, words[i + 3] >> 29) == (4, 4)
+        for i in range(len(words) - 3)
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_cell_is_there_and_sound_and_none_spills(target):
+    assert manifest(target).header.data["missing"] == []
+    assert [*manifest_problems(manifest(target))] == []
+    assert [str(r) for r in records(target, "") if r.fields.data["resources"]["spills"]] == []
+
+
+def test_the_matrix_has_the_distributions_version():
+    assert read_matrix(ROOT / "build_matrix.yaml").version == precast.__version__
+
+
+@pytest.mark.parametrize("target", NATIVE_FP4)
+def test_the_indexer_uses_blackwells_fp4_tensor_cores(target):
+    for record in records(target, "fp4_indexer"):
+        code = sass(record)
+        assert re.search(NATIVE_FP4[target], code), record
+        assert bool(re.search(r"LDTM\.STAT\S*MAX", code)) == (target == "sm103"), record
+
+
+def test_the_indexer_uses_the_scaled_mfma_for_mxfp4():
+    for record in records("gfx950", "fp4_indexer"):
+        assert has_fp4_mfma(record) == (record.axes["fp4_format"] == "mxfp4"), record
+
+
+def test_the_indexer_uses_hoppers_tensor_cores():
+    for record in records("sm90", "fp4_indexer"):
+        assert ("HGMMA" if record.constants["ROWS"] >= 64 else "HMMA") in sass(record), record

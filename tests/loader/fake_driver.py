@@ -1,0 +1,279 @@
+"""Stand-ins for libcuda and libamdhip64 that record what they are asked.
+
+Each is a real shared library under the real name, so cuda-bindings, ctypes and the launchers run
+the code that they run in production. Its functions only forward to the Python methods here. The
+parameters of a launch are decoded by the layout in the binary, as a driver would.
+"""
+
+import ctypes
+import inspect
+import threading
+import traceback
+from ctypes import c_int, c_uint, c_uint64
+from dataclasses import dataclass, field
+
+from precast_aot.binaries import read_binary
+from precast_aot.toolchains import zig
+
+GPU_MEMORY = 0x7000_0000_0000  # device i has the 2^32 bytes from here + i · 2^32
+INVALID_VALUE, INVALID_CONTEXT, INVALID_HANDLE, NOT_FOUND = 1, 201, 400, 500
+
+
+def gpu_address(device, offset=0):
+    return GPU_MEMORY + (device << 32) + offset
+
+
+@dataclass
+class Launch:
+    entry: str
+    arch: str
+    device: int
+    grid: tuple
+    block: tuple
+    shared: int
+    stream: int
+    parameters: list
+    attributes: dict
+
+
+@dataclass
+class Function:
+    entry: str
+    binary: object
+    device: int | None  # None for a library's kernel, which serves any context
+    shared_limit: dict = field(default_factory=dict)
+
+
+def put(address, value, kind=c_uint64):
+    kind.from_address(address).value = value
+
+
+def int32(value):
+    """A callback's arguments are 64 bits wide, and an int's upper half is garbage."""
+    return c_int(value).value
+
+
+def elf_at(address):
+    def number(offset, size):
+        return int.from_bytes(ctypes.string_at(address + offset, size), "little")
+
+    sections = number(0x28, 8) + number(0x3A, 2) * number(0x3C, 2)
+    return ctypes.string_at(address, sections)
+
+
+class Fake:
+    prefix = soname = ""
+
+    def __init__(self):
+        self.handles = [None]
+        self.reset()
+
+    def reset(self, *gpus, version=13000):
+        self.gpus, self.version = list(gpus), version
+        self.launches, self.calls, self.faults = [], [], []
+        self.failing = {}
+        self.thread = threading.local()
+
+    def install(self, folder):
+        names = [name for name in dir(self) if name.startswith(self.prefix)]
+        parameters = ", ".join(f"long a{i}" for i in range(12))
+        arguments = ", ".join(f"a{i}" for i in range(12))
+        source = f"long (*table[{len(names)}])({parameters});\n" + "".join(
+            f"long {name}({parameters}) {{ return table[{i}]({arguments}); }}\n"
+            for i, name in enumerate(names)
+        )
+        (folder / "fake.c").write_text(source)
+        command = ["cc", "-shared", "-nostdlib", "-O1", f"-Wl,-soname,{self.soname}", "fake.c"]
+        zig.run(*command, "-fno-stack-protector", "-o", self.soname, folder=folder)
+        self.library = ctypes.CDLL(str(folder / self.soname), ctypes.RTLD_GLOBAL)
+        callback = ctypes.CFUNCTYPE(ctypes.c_int64, *[c_uint64] * 12)
+        self.callbacks = [callback(self._recorded(name)) for name in names]
+        (callback * len(names)).in_dll(self.library, "table")[:] = self.callbacks
+        return self
+
+    def _recorded(self, name):
+        method = getattr(self, name)
+        count = len(inspect.signature(method).parameters)
+
+        def call(*arguments):
+            self.calls.append(name)
+            try:
+                return self.failing.get(name) or method(*arguments[:count]) or 0
+            except Exception:  # it can't cross the C frames, so the fixture reports it
+                self.faults.append(traceback.format_exc())
+                return 999
+
+        return call
+
+    def new_handle(self, at, value):
+        self.handles.append(value)
+        put(at, next(i for i in reversed(range(len(self.handles))) if self.handles[i] is value))
+
+    def load_module(self, at, image, device):
+        self.new_handle(at, (read_binary(elf_at(image), "the image"), device))
+
+    def find_function(self, at, module, name):
+        (binary, device), entry = self.handles[module], ctypes.string_at(name).decode()
+        if entry not in binary.kernels:
+            return NOT_FOUND
+        return self.new_handle(at, Function(entry, binary, device))
+
+    def launch(self, handle, geometry, stream, pointers, attributes=None):
+        function, device = self.handles[handle], self.current
+        if device is None or function.device not in (None, device):
+            return INVALID_HANDLE
+        geometry = [c_uint(value).value for value in geometry]
+        if 0 in geometry[:6] or geometry[6] > function.shared_limit.get(device, self.shared_unasked):
+            return INVALID_VALUE
+        parameters = [
+            ctypes.string_at(c_uint64.from_address(pointers + 8 * i).value, size)
+            for i, (_, size) in enumerate(function.binary.kernels[function.entry].parameters)
+        ]
+        grid, block = tuple(geometry[:3]), tuple(geometry[3:6])
+        identity = function.entry, function.binary.arch, device
+        self.launches.append(
+            Launch(*identity, grid, block, geometry[6], stream, parameters, attributes or {})
+        )
+        return 0
+
+    def find_pointer(self, at, attribute, address):
+        device = (address - GPU_MEMORY) >> 32
+        if int32(attribute) != 9 or not 0 <= device < len(self.gpus):
+            return INVALID_VALUE
+        return put(at, device, c_int)
+
+
+class FakeCuda(Fake):
+    """`gpus` are compute capabilities. Device i has the context 0xC000 + i."""
+
+    prefix, soname, shared_unasked = "cu", "libcuda.so.1", 48 * 1024
+
+    @property
+    def contexts(self):
+        return self.thread.__dict__.setdefault("contexts", [])
+
+    @property
+    def current(self):
+        return self.contexts[-1] - 0xC000 if self.contexts else None
+
+    def install(self, folder):
+        self.prefix = tuple(f"cu{letter}" for letter in "CDFGIKLMPST")  # and not `current`
+        return super().install(folder)
+
+    def cuGetProcAddress_v2(self, name, at, version, flags, status):
+        function = getattr(self.library, ctypes.string_at(name).decode(), None)
+        put(at, ctypes.cast(function, ctypes.c_void_p).value if function else 0)
+
+    def cuInit(self):
+        return 0 if self.gpus else 100
+
+    def cuDriverGetVersion(self, at):
+        put(at, self.version, c_int)
+
+    def cuDeviceGetCount(self, at):
+        put(at, len(self.gpus), c_int)
+
+    def cuDeviceGet(self, at, index):
+        return put(at, index, c_int) if int32(index) < len(self.gpus) else 101
+
+    def cuDeviceGetName(self, at):
+        ctypes.memmove(at, b"Fake GPU\0", 9)
+
+    def cuDeviceGetAttribute(self, at, attribute, device):
+        major, minor = self.gpus[int32(device)]
+        put(at, {75: major, 76: minor, 16: 100 + major, 97: 227 * 1024}[int32(attribute)], c_int)
+
+    def cuDevicePrimaryCtxRetain(self, at, device):
+        put(at, 0xC000 + int32(device))
+
+    def cuCtxGetCurrent(self, at):
+        put(at, self.contexts[-1] if self.contexts else 0)
+
+    def cuCtxGetDevice(self, at):
+        return put(at, self.current, c_int) if self.contexts else INVALID_CONTEXT
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(context)
+
+    def cuCtxPopCurrent(self, at):
+        put(at, self.contexts.pop())
+
+    def cuPointerGetAttribute(self, at, attribute, address):
+        return self.find_pointer(at, attribute, address)
+
+    def cuModuleLoadData(self, at, image):
+        return self.load_module(at, image, self.current) if self.contexts else INVALID_CONTEXT
+
+    def cuLibraryLoadData(self, at, image):
+        self.load_module(at, image, None)
+
+    def cuModuleGetFunction(self, at, module, name):
+        return self.find_function(at, module, name)
+
+    cuLibraryGetKernel = cuModuleGetFunction
+
+    def cuFuncSetAttribute(self, function, attribute, value):
+        self.cuKernelSetAttribute(attribute, value, function, self.current)
+
+    def cuKernelSetAttribute(self, attribute, value, kernel, device):
+        if int32(attribute) == 8:
+            self.handles[kernel].shared_limit[int32(device)] = int32(value)
+
+    def cuKernelGetAttribute(self, at):
+        put(at, 0, c_int)
+
+    def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, pointers):
+        return self.launch(function, (gx, gy, gz, bx, by, bz, shared), stream, pointers)
+
+    def cuLaunchKernelEx(self, config, function, pointers):
+        stream, first = (c_uint64 * 2).from_address(config + 32)
+        count = c_uint.from_address(config + 48).value
+        items = [(c_uint * 5).from_address(first + 72 * i) for i in range(count)]
+        attributes = {item[0]: tuple(item[2:]) for item in items}
+        return self.launch(function, (c_uint * 7).from_address(config), stream, pointers, attributes)
+
+
+class FakeHip(Fake):
+    """`gpus` are architecture strings."""
+
+    prefix, soname, shared_unasked = "hip", "libamdhip64.so", 160 * 1024
+    error_name = ctypes.create_string_buffer(b"hipErrorFake")
+
+    @property
+    def current(self):
+        return getattr(self.thread, "device", 0)
+
+    def hipInit(self):
+        return 0 if self.gpus else 100
+
+    def hipGetErrorName(self):
+        return ctypes.addressof(self.error_name)
+
+    def hipGetLastError(self):
+        return 0
+
+    def hipGetDeviceCount(self, at):
+        put(at, len(self.gpus), c_int)
+
+    def hipGetDevice(self, at):
+        put(at, self.current, c_int)
+
+    def hipSetDevice(self, device):
+        self.thread.device = int32(device)
+
+    def hipGetDevicePropertiesR0600(self, at, device):
+        ctypes.memset(at, 0, 1472)
+        ctypes.memmove(at + 1160, arch := self.gpus[int32(device)].encode(), len(arch))
+        put(at + 388, 256, c_int)
+
+    def hipPointerGetAttribute(self, at, attribute, address):
+        return self.find_pointer(at, attribute, address)
+
+    def hipModuleLoadData(self, at, image):
+        self.load_module(at, image, self.current)
+
+    def hipModuleGetFunction(self, at, module, name):
+        return self.find_function(at, module, name)
+
+    def hipModuleLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, pointers):
+        return self.launch(function, (gx, gy, gz, bx, by, bz, shared), stream, pointers)
