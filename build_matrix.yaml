@@ -61,8 +61,10 @@ kernels:
         constants: &prefill
           {FORMAT: $fp4_format, CAUSAL: $causal, COMPACT: $compact_schedule, DECODE: false}
         configs:
-          rows256:
-            constants: {ROWS: 256, RESIDENT: 1, START_COST: 2, consumers: 2, stages: 4, turns: true, producer: 88}
+          rows384:
+            constants: {ROWS: 384, RESIDENT: 1, START_COST: 2, consumers: 2, stages: 4, producer: 88}
+          rows128:
+            constants: {<<: &hopper128 {ROWS: 128, RESIDENT: 2, START_COST: 2, consumers: 1, stages: 3, producer: 80}, ROW_COST: 1.27}
       - &indexer_triton
         targets: [sm100, sm103]
         toolchain: triton
@@ -92,9 +94,9 @@ kernels:
           rows16: {constants: {ROWS: 16, RESIDENT: 3, START_COST: 4, stages: 2, unroll: 1}}
           rows32: {constants: {ROWS: 32, RESIDENT: 3, START_COST: 4, stages: 2, unroll: 1}}
           rows64:
-            constants: {ROWS: 64, RESIDENT: 2, START_COST: 3, consumers: 1, stages: 3, turns: false, producer: 104}
+            constants: {ROWS: 64, RESIDENT: 2, START_COST: 3, consumers: 1, stages: 3, producer: 104}
           rows128:
-            constants: {ROWS: 128, RESIDENT: 2, START_COST: 2, consumers: 1, stages: 3, turns: false, producer: 80}
+            constants: {ROWS: 128, RESIDENT: 2, START_COST: 2, consumers: 1, stages: 3, producer: 80}
       - <<: *indexer_triton
         constants: *decode
       - <<: *indexer_triton
@@ -102,7 +104,9 @@ kernels:
         when: {fp4_format: nvfp4}
         constants: {<<: *decode, NATIVE: false}
         configs: &decode_tiles
-          rows32: {constants: {ROWS: 32, RESIDENT: 4, START_COST: 4}, options: {num_warps: 4}}
+          rows32:
+            constants: {ROWS: 32, RESIDENT: 4, START_COST: 4}
+            options: {num_warps: 4, maxnreg: 128}
           rows128: *rows128
       - <<: *indexer_triton
         targets: [sm120, gfx950]

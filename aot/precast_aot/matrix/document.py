@@ -14,6 +14,7 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_NODES = 100_000  # with aliases expanded
 
+_TOO_DEEP = f"nesting is past the limit of {MAX_DEPTH} levels"
 _WORDS = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
@@ -63,6 +64,8 @@ def _decode(path: Path) -> str:
 
 
 def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
+    if "nesting depth" in str(error.problem):  # the scanner looks ahead, and has a limit too
+        return _TOO_DEEP
     written = "".join(text.splitlines()[line : line + 1])
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "a tab in the indentation; YAML takes spaces only"
@@ -106,7 +109,7 @@ def _compose(text: str, path: Path) -> Node:
         else:
             continue
         if len(stack) - 1 + (node.depth if node else 0) > MAX_DEPTH:
-            raise MatrixError(f"{path}:{line}: nesting is past the limit of {MAX_DEPTH} levels")
+            raise MatrixError(f"{path}:{line}: {_TOO_DEEP}")
         if total > MAX_NODES:
             raise MatrixError(
                 f"{path}:{line}: with its aliases expanded, the file is past the limit of "

@@ -12,7 +12,7 @@ from cutlass import Float32, Int32, Int64, cute
 
 from precast_kernels.fp4_indexer.task_cute import PAGE_BYTES, Arguments, Indexer, Task
 from precast_kernels.hopper import ptx
-from precast_kernels.hopper.widening import chunk_factors, widen
+from precast_kernels.hopper.widening import SHORTCUTS, chunk_factors, widen
 
 WARPS = 4
 
@@ -23,6 +23,7 @@ class NarrowKernel:
     def __init__(self, indexer: Indexer, resident: int, stages: int, unroll: int) -> None:
         self.indexer, self.resident, self.stages, self.unroll = indexer, resident, stages, unroll
         self.stage_bytes = PAGE_BYTES + indexer.scale_bytes
+        self.shortcut = SHORTCUTS[indexer.format]
 
     @cute.kernel
     def kernel(self, a: Arguments) -> None:
@@ -57,9 +58,15 @@ class NarrowKernel:
             stage, phase = ptx.ring_position((page - first) // WARPS, self.stages)
             best.fill(-Float32.inf)
             cute.arch.mbarrier_wait(full + stage, phase)
-            for key in cutlass.range(0, 32, 8, unroll=self.unroll):
-                seen = [row.seen - page * 128 - key - lane % 4 * 2 for row in rows]
-                self.score_quarter(ring + stage * self.stage_bytes, key, queries, seen, best)
+            at = ring + stage * self.stage_bytes
+            if (page < task.whole_end) & self.has_ordinary_scales(at):
+                for key in cutlass.range(0, 32, 8, unroll=self.unroll):
+                    self.score_quarter(at, key, queries, None, best)
+                best.store(best.load() * self.shortcut.gain)
+            else:
+                for key in cutlass.range(0, 32, 8, unroll=1):
+                    seen = [row.seen - page * 128 - key - lane % 4 * 2 for row in rows]
+                    self.score_quarter(at, key, queries, seen, best)
             cute.arch.sync_warp()  # every lane has read the stage
             if (lane == 0) & (coming < task.seen_end):
                 self.request(a, plane, ring, full, stage)
@@ -73,21 +80,33 @@ class NarrowKernel:
         ptx.copy_to_shared(to, values, PAGE_BYTES, full + stage)
         ptx.copy_to_shared(to + PAGE_BYTES, scales, self.indexer.scale_bytes, full + stage)
 
+    def has_ordinary_scales(self, stage: Any) -> Any:
+        at = stage + PAGE_BYTES + 16 * cute.arch.lane_idx()
+        tiles = range(0, self.indexer.scale_bytes, 512)
+        words = [word for tile in tiles for word in ptx.load_shared_16_bytes(at + tile)]
+        return cute.arch.vote_all_sync(self.shortcut.is_ordinary(words))
+
     def widen_query(self, a: Arguments, row: Any) -> list[Any]:
         chunk = cute.arch.lane_idx() % 4
         words, scales = self.indexer.query_chunk(a, row, chunk)
         return widen(words, chunk_factors(self.indexer.format, scales, chunk))
 
     def score_quarter(
-        self, stage: Any, first_key: Any, queries: list[Any], seen: list[Any], best: Any
+        self, stage: Any, first_key: Any, queries: list[Any], seen: list[Any] | None, best: Any
     ) -> None:
-        """A lane's chunk of a key meets the same chunk of a query, so neither has to move."""
+        """A lane's chunk of a key meets the same chunk of a query, so neither has to move.
+
+        With no counts of keys `seen`, the page is whole and ordinary, and takes the shortcut.
+        """
         lane = cute.arch.lane_idx()
         offsets = self.indexer.key_offsets(first_key + lane // 4, lane % 4)
         scales = ptx.load_shared_16_bytes(stage + PAGE_BYTES + offsets.scales)
         for part, offset in enumerate(offsets.values):
-            factors = chunk_factors(self.indexer.format, scales[part], lane % 4)
-            keys = widen(ptx.load_shared_16_bytes(stage + offset), factors)
+            words = ptx.load_shared_16_bytes(stage + offset)
+            if seen is None:
+                keys = self.shortcut.widen(words, scales[part], lane % 4)
+            else:
+                keys = widen(words, chunk_factors(self.indexer.format, scales[part], lane % 4))
             for top in range(0, len(queries), 2):
                 upper, lower, total = queries[top], queries[top + 1], [0.0] * 4
                 for i in range(0, 16, 2):
@@ -96,4 +115,6 @@ class NarrowKernel:
                 for i, product in enumerate(total):
                     row = top + i // 2
                     larger = cute.arch.fmax(best[row], product)
-                    best[row] = cutlass.select_(32 * part + i % 2 < seen[row], larger, best[row])
+                    if seen is not None:
+                        larger = cutlass.select_(32 * part + i % 2 < seen[row], larger, best[row])
+                    best[row] = larger

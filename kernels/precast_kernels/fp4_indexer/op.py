@@ -1,11 +1,12 @@
 """`fp4_indexer_block_scores`: checks its input, plans, allocates and launches."""
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from precast import ArgumentValueError, Device, Library
+from precast import ArgumentValueError, Config, Device, Library
 from precast_kernels.binaries import library
 from precast_kernels.fp4.formats import PACKED_DTYPES, Format, get_format
 from precast_kernels.fp4.layouts import Blocked
@@ -106,9 +107,13 @@ def fp4_indexer_block_scores(
 
 @functools.lru_cache(maxsize=1024)
 def _plan(lib: Library, device: Device, problem: Problem, fp4_format: str, causal: bool) -> Plan:
-    axes = {"fp4_format": fp4_format, "causal": causal, "compact_schedule": False}
-    prefill, decode = (lib.configs(kernel, device, **axes) for kernel in (PREFILL, DECODE))
-    return choose_plan(problem, device.sm_count, prefill, decode)
+    return choose_plan(problem, device.sm_count, *_configs(lib, device, fp4_format, causal))
+
+
+@functools.lru_cache(maxsize=64)
+def _configs(lib: Library, device: Device, fp4_format: str, causal: bool) -> list[list[Config]]:
+    axes: dict[str, Any] = {"fp4_format": fp4_format, "causal": causal, "compact_schedule": False}
+    return [lib.configs(kernel, device, **axes) for kernel in (PREFILL, DECODE)]
 
 
 def _check_operands(

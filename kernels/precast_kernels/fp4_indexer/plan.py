@@ -70,13 +70,14 @@ def choose_plan(
     """Decode serves whatever fits one of its tiles, since it then reads each page once.
 
     A config's constants say what the planner needs: `ROWS` in a tile, how many tasks are
-    `RESIDENT` on an SM at once, and a task's `START_COST` as a number of pages.
+    `RESIDENT` on an SM at once, a task's `START_COST` as a number of pages, and, where a row costs
+    more than in the other configs, its `ROW_COST`.
     """
     fitting = [c for c in decode if c.constants["ROWS"] >= problem.longest * problem.ratio]
     if fitting:
         kernel, config = DECODE, min(fitting, key=lambda c: c.constants["ROWS"])
     else:
-        kernel, config = PREFILL, min(prefill, key=lambda c: _rows_computed(problem, c))
+        kernel, config = PREFILL, min(prefill, key=lambda c: _cost_of_rows(problem, c))
     tiling = choose_tiling(problem, config.constants["ROWS"])
     span = _span(problem, tiling, config, sm_count)
     whole = count_tasks(problem, kernel, tiling, span, compact=False)
@@ -113,10 +114,10 @@ def choose_tiling(problem: Problem, rows: int) -> Tiling:
     return min(map(with_heads, range(most, 0, -1)), key=lambda t: t.query_tiles * t.head_tiles)
 
 
-def _rows_computed(problem: Problem, config: Config) -> int:
+def _cost_of_rows(problem: Problem, config: Config) -> float:
     rows: int = config.constants["ROWS"]
     tiling = choose_tiling(problem, rows)
-    return tiling.query_tiles * tiling.head_tiles * rows
+    return tiling.query_tiles * tiling.head_tiles * rows * float(config.constants.get("ROW_COST", 1))
 
 
 def _span(problem: Problem, tiling: Tiling, config: Config, sm_count: int) -> int:
@@ -132,10 +133,11 @@ def _span(problem: Problem, tiling: Tiling, config: Config, sm_count: int) -> in
         pages, uneven = pages - min(problem.longest // PAGE, pages) // 2, True
 
     def time(span: int) -> float:
-        per_tile = pages / span + 0.5 if uneven else cdiv(pages, span)
-        if uneven:  # the tasks pack well, and the last to start runs for half a span more
-            return max(tiles * (pages + per_tile * start_cost) / slots + span / 2, span)
-        return cdiv(int(tiles * per_tile), slots) * (span + start_cost)
+        if uneven:  # the tasks pack well, but the last to start may have a whole span to go
+            return tiles * (pages + (pages / span + 0.5) * start_cost) / slots + span
+        return cdiv(tiles * cdiv(pages, span), slots) * (span + start_cost)
 
-    spans = {cdiv(problem.max_pages, parts) for parts in range(1, _MAX_SPANS + 1)}
+    # Counts of spans that just fill a few waves of tasks, and a ladder of others.
+    counts = {waves * slots // tiles for waves in range(1, 9)} | {2**i for i in range(9)}
+    spans = {cdiv(problem.max_pages, min(max(count, 1), _MAX_SPANS)) for count in counts}
     return min(sorted(spans, reverse=True), key=time)

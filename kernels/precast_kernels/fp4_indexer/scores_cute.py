@@ -12,7 +12,7 @@ from precast_kernels.fp4_indexer.wide_cute import WideKernel
 class BlockScores:
     def __init__(
         self, FORMAT: str, CAUSAL: bool, COMPACT: bool, DECODE: bool, ROWS: int, RESIDENT: int,
-        START_COST: int, **tuning: Any,
+        START_COST: int, ROW_COST: float = 1, **tuning: Any,
     ) -> None:  # fmt: skip
         indexer = Indexer(FORMAT, CAUSAL, COMPACT, DECODE, ROWS)
         # A wgmma has 64 rows.

@@ -9,7 +9,7 @@ another warpgroup.
 from typing import Any
 
 import cutlass
-from cutlass import BFloat16, Float32, Int32, Int64, Uint32, const_expr, cute
+from cutlass import BFloat16, Float32, Int32, Int64, Uint32, cute
 from cutlass.cute.nvgpu import OperandMajorMode, warpgroup
 
 from precast_kernels.fp4_indexer.task_cute import PAGE_BYTES, Arguments, Indexer, Task
@@ -27,11 +27,10 @@ class WideKernel:
         resident: int,
         consumers: int,
         stages: int,
-        turns: bool,
         producer: int,
     ) -> None:
         self.indexer, self.resident = indexer, resident
-        self.consumers, self.stages, self.turns = consumers, stages, turns
+        self.consumers, self.stages = consumers, stages
         self.tiles = indexer.rows // (64 * consumers)
         self.threads = 128 * (consumers + 1)
         at_launch = 65536 // (resident * self.threads) // 8 * 8
@@ -121,16 +120,10 @@ class WideKernel:
             for tile in range(self.tiles)
         ]
         queries = [self.widen_queries(a, pair) for pair in rows]
-        if const_expr(self.turns):
-            if group == self.consumers - 1:
-                cute.arch.barrier_arrive(barrier_id=1, number_of_threads=256)
         for page in cutlass.range(task.begin, task.whole_end, unroll=1):
-            self.score_page(a, task, page, group, ring, full, empty, rows, queries, False)
+            self.score_page(a, task, page, ring, full, empty, rows, queries, False)
         for page in cutlass.range(task.whole_end, task.seen_end, unroll=1):
-            self.score_page(a, task, page, group, ring, full, empty, rows, queries, True)
-        if const_expr(self.turns):
-            if group == 0:
-                cute.arch.barrier(barrier_id=1, number_of_threads=256)
+            self.score_page(a, task, page, ring, full, empty, rows, queries, True)
 
     def widen_queries(self, a: Arguments, rows: list[Any]) -> Any:
         """wgmma's A operand, in the order of `store_keys`. Lane t holds pair t of every word."""
@@ -146,18 +139,13 @@ class WideKernel:
         return operand
 
     def score_page(
-        self, a: Arguments, task: Task, page: Any, group: Any, ring: Any, full: Any, empty: Any,
+        self, a: Arguments, task: Task, page: Any, ring: Any, full: Any, empty: Any,
         rows: list[Any], queries: list[Any], masked: bool,
     ) -> None:  # fmt: skip
         stage, phase = ptx.ring_position(page - task.begin, self.stages)
         cute.arch.mbarrier_wait(full + stage, phase)
         for tile in range(self.tiles):
-            if self.turns:
-                cute.arch.barrier(barrier_id=1 + group, number_of_threads=256)
             products = self.multiply(queries[tile], ring, stage)
-            if self.turns:
-                following = 1 + (group + 1) % self.consumers
-                cute.arch.barrier_arrive(barrier_id=following, number_of_threads=256)
             warpgroup.wait_group(0)
             if tile == self.tiles - 1:
                 cute.arch.mbarrier_arrive(empty + stage)

@@ -5,7 +5,7 @@ shuffling, and a dot product doesn't mind it as long as both of its sides have i
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from cutlass import Uint32
 
@@ -14,17 +14,21 @@ from precast_kernels.hopper import ptx
 _TWO_TO_126 = 0x7E807E80
 
 
-def widen_pair(word: Any, pair: Any, factor: Any) -> Any:
-    """Pair number `pair` of a word, times `factor`, which holds one bf16 twice."""
-    # The multiply puts a nibble at bits 6 to 9 and at bits 12 to 15 of each half. What the mask
-    # keeps is the value times 2^-126 as a bf16, with 0.5 as a subnormal.
+def _tiny_pair(word: Any, pair: Any) -> Any:
+    """Pair number `pair` of a word, times 2^-126. As a bf16, 0.5 is then a subnormal."""
+    # The multiply puts a nibble at bits 6 to 9 and at bits 12 to 15 of each half. The mask keeps
+    # the magnitude of the first copy, and the sign of the second.
     if isinstance(pair, int):
         shift = 4 * (pair % 2)
         spread = (word >> 8 * (pair // 2) & 0x000F000F << shift) * Uint32(0x1040 >> shift)
     else:
         spread = (word >> Uint32(4 * pair) & 0x000F000F) * Uint32(0x1040)
-    tiny = spread & Uint32(0x81C081C0)
-    return ptx.multiply_bf16x2(ptx.multiply_bf16x2(tiny, _TWO_TO_126), factor)
+    return spread & Uint32(0x81C081C0)
+
+
+def widen_pair(word: Any, pair: Any, factor: Any) -> Any:
+    """Pair number `pair` of a word, times `factor`, which holds one bf16 twice."""
+    return ptx.multiply_bf16x2(ptx.multiply_bf16x2(_tiny_pair(word, pair), _TWO_TO_126), factor)
 
 
 def widen(words: Sequence[Any], factors: Sequence[Any]) -> list[Any]:
@@ -52,3 +56,42 @@ def chunk_factors(fp4_format: str, scales: Any, chunk: Any) -> list[Any]:
     }"""
     first, second = ptx.asm(code, [Uint32] * 2, scales >> Uint32(chunk % 2 * 16))
     return [first, first, second, second]
+
+
+class Shortcut(NamedTuple):
+    """Widening with one multiply a pair, for scales that leave room for most of the 2^126.
+
+    Values come out `gain` times too small, and still exact. A format's ordinary scale bytes, from
+    `low` to `high`, become the bits of a bf16 by a shift and an add.
+    """
+
+    low: int
+    high: int
+    shift: int
+    add: int
+    gain: float
+    words_per_scale: int
+
+    def is_ordinary(self, scales: Sequence[Any]) -> Any:
+        """Whether every byte of these words is. A borrow only ever spoils what is spoilt."""
+        flags = Uint32(0)
+        for word in scales:
+            above = word - Uint32(self.low * 0x01010101)
+            flags |= above | above + Uint32((127 - self.high + self.low) * 0x01010101)
+        return flags & Uint32(0x80808080) == 0
+
+    def widen(self, words: Sequence[Any], scales: Any, chunk: Any) -> list[Any]:
+        """As `widen` with `chunk_factors`."""
+        pairs = []
+        for i, word in enumerate(words):
+            byte = (chunk * (4 // self.words_per_scale) + i // self.words_per_scale) % 4
+            both = ptx.permute_bytes(scales, 0, 0x4040 + 0x0101 * byte)
+            factor = both * Uint32(1 << self.shift) + Uint32(self.add * 0x10001)
+            pairs += [ptx.multiply_bf16x2(_tiny_pair(word, j), factor) for j in range(4)]
+        return pairs
+
+
+SHORTCUTS = {
+    "mxfp4": Shortcut(low=16, high=143, shift=7, add=111 << 7, gain=2.0**15, words_per_scale=4),
+    "nvfp4": Shortcut(low=8, high=126, shift=4, add=238 << 7, gain=2.0**8, words_per_scale=2),
+}
