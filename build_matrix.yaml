@@ -112,3 +112,138 @@ kernels:
         targets: [sm120, gfx950]
         constants: *decode
         configs: *decode_tiles
+
+  sparse_topk:
+    args:
+      scores: f32*
+      picks: {type: i32*, output: true}
+      valid_i32: {type: i32*, optional: true}
+      valid_i64: {type: i64*, optional: true}
+      table: {type: i32*, optional: true}
+      queries: i32
+      heads: i32
+      pages: i32
+      query_stride: i64
+      head_stride: i64
+      page_stride: i64
+      picks_query_stride: i64
+      picks_head_stride: i64
+      picks_stride: i64
+      table_query_stride: i64
+      table_head_stride: i64
+      table_stride: i64
+      topk: i32
+      force_begin: i32
+      force_end: i32
+    builds:
+      - toolchain: cuda
+        source: precast_kernels.sparse_index.topk:sparse_topk
+        constants: {THREADS: 256, ROWS: 16}
+        block: THREADS
+        grid: cdiv(queries, ROWS) * heads
+
+  csr_number_rows:
+    args:
+      cu_seqlens_q: i32*
+      cu_seqlens_k: i32*
+      request_of: &written {type: i32*, output: true}
+      row_table: *written
+      row_names: &perhaps_written {type: i32*, output: true, optional: true}
+      batch: i32
+      queries: i32
+      block_size: i32
+      rows: i32
+      table_size: i32
+    builds:
+      - &csr
+        toolchain: cuda
+        source: precast_kernels.sparse_index.csr:number_rows<THREADS>
+        constants: {THREADS: 256}
+        block: THREADS
+        grid: min(cdiv(max(queries, 32 * rows), THREADS), 4 * sm_count)
+
+  csr_count:
+    args:
+      <<: &chunk
+        picks: i32*
+        sorted_rows: &perhaps {type: i32*, optional: true}
+        cu_seqlens_q: i32*
+        cu_seqlens_k: i32*
+        request_of: *perhaps
+        row_table: *perhaps
+        heads: i32
+        entries: i32
+        topk: i32
+        block_size: i32
+        rows: i32
+        table_size: i32
+        span: i32
+        shift: i32
+        mask: i32
+        digits: i32
+      counts: *written
+    builds:
+      - <<: *csr
+        source: precast_kernels.sparse_index.csr:count_digits<THREADS>
+        constants: {THREADS: 512}
+        grid: heads * cdiv(entries, span)
+        shared: 4 * digits
+
+  csr_scan:
+    args: {counts: *written, totals: *written, heads: i32, chunks: i32, digits: i32}
+    builds:
+      - <<: *csr
+        source: precast_kernels.sparse_index.csr:scan_chunks<THREADS, WIDTH>
+        constants: {THREADS: 512, WIDTH: 16}
+        grid: heads * cdiv(digits, WIDTH)
+
+  csr_scatter:
+    args:
+      <<: *chunk
+      counts: i32*
+      totals: i32*
+      sorted_values: *perhaps
+      rows_out: *perhaps_written
+      values_out: *perhaps_written
+      queries_out: *perhaps_written
+      row_ptr: *written
+      split_counts: *perhaps_written
+    builds:
+      - &scatter
+        <<: *csr
+        targets: [sm90, sm100, sm103]
+        source: precast_kernels.sparse_index.csr:scatter<THREADS, ITEMS, DIGITS, RESIDENT>
+        grid: heads * cdiv(entries, span)
+        shared: max(THREADS // 32 * DIGITS * 2, THREADS * ITEMS * 4)
+        configs: &scatter_tiles
+          digits512: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 512, RESIDENT: 4}}
+          digits1024: {constants: {THREADS: 512, ITEMS: 16, DIGITS: 1024, RESIDENT: 2}}
+          digits3072: {constants: {THREADS: 512, ITEMS: 48, DIGITS: 3072, RESIDENT: 1}}
+      - <<: *scatter
+        targets: [sm120, gfx950]
+        configs:
+          <<: *scatter_tiles
+          digits3072: {constants: {THREADS: 256, ITEMS: 48, DIGITS: 3072, RESIDENT: 1}}
+
+  csr_start_empty_rows:
+    args: {row_ptr: *written, heads: i32, rows: i32}
+    builds:
+      - <<: *csr
+        source: precast_kernels.sparse_index.csr:start_empty_rows<THREADS>
+        constants: {THREADS: 1024}
+        grid: heads
+
+  csr_list_work:
+    args:
+      row_ptr: i32*
+      row_names: *perhaps
+      metadata: {type: i32*, output: true, align: 8}
+      work_count: *written
+      heads: i32
+      rows: i32
+      target: i32
+    builds:
+      - <<: *csr
+        source: precast_kernels.sparse_index.csr:list_work<THREADS>
+        constants: {THREADS: 512}
+        grid: min(cdiv(heads * rows, THREADS), 64)

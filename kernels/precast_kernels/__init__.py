@@ -17,6 +17,9 @@ _EXPORTS = {
         "fp4_indexer_mma_scale_stride",
         "fp4_indexer_reorder_scales_for_mma_cute",
     ),
+    "sparse_index.topk": ("sparse_topk_select",),
+    "sparse_index.csr": ("build_k2q_csr",),
+    "sparse_index.reference": ("build_k2q_csr_torch_reference", "k2q_to_q2k", "q2k_to_k2q"),
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -38,6 +38,12 @@ def check_contiguous(name: str, tensor: Tensor) -> None:
         raise ArgumentValueError(f"{name} must be contiguous, and has strides {tensor.stride()}")
 
 
+def check_writable(name: str, tensor: Tensor) -> None:
+    """An expanded tensor has one place for many elements, which a kernel would race to write."""
+    if any(size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)):
+        raise ArgumentValueError(f"{name} is written to, and has strides {tensor.stride()}")
+
+
 def check_tensor(
     name: str, tensor: Tensor, dtypes: Collection[torch.dtype], shape: Sequence[int | str]
 ) -> None:

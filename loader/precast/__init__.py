@@ -10,6 +10,7 @@ from precast.errors import (
 )
 from precast.kernel import Kernel
 from precast.library import Config, Library, load
+from precast.operators import operator
 from precast.selection import Selection, select
 from precast.targets import Device
 from precast.version import __version__
@@ -28,5 +29,6 @@ __all__ = [
     "Selection",
     "__version__",
     "load",
+    "operator",
     "select",
 ]

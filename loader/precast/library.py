@@ -11,7 +11,7 @@ from precast.dtypes import find_dtype
 from precast.errors import ArgumentTypeError, NoArtifact
 from precast.kernel import Kernel
 from precast.manifest import Manifest
-from precast.pointers import is_torch_tensor, read_pointer, torch_place
+from precast.pointers import is_torch_device, is_torch_tensor, read_pointer, torch_place
 from precast.records import AxisValue, cell_name
 from precast.selection import Selection, ruled_out, select, usable, wheel_name
 from precast.targets import Device
@@ -57,9 +57,11 @@ class Library:
         return kernel
 
     def device(self, tensor: Any, name: str = "the tensor") -> Device:
-        """The GPU that holds `tensor`. Errors call it `name`."""
+        """The GPU that holds `tensor`, or that a `torch.device` names. Errors call it `name`."""
         if is_torch_tensor(tensor):
             place, address = torch_place(tensor.device), 0
+        elif is_torch_device(tensor):
+            place, address = torch_place(tensor), 0
         else:
             pointer = read_pointer(tensor, name)
             place, address = pointer.place, pointer.address

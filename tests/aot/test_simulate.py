@@ -42,6 +42,15 @@ class TestDemoKernels:
         expected = (x + 0.30078125) * (4 if has_gain else 1) + (bias if has_bias else 0)
         assert torch.equal(out, -expected if has_gain else expected)
 
+    @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+    @pytest.mark.parametrize("columns", [300, 14_000])
+    def test_a_cuda_kernel(self, lib, any_device, dtype, columns):
+        x = torch.randn(3, columns, device=any_device).to(dtype)
+        y, positives = torch.full_like(x, torch.nan), x.new_zeros(1, dtype=torch.int32)
+        lib.kernel("softmax", dtype=dtype)(x, y, positives)
+        torch.testing.assert_close(y, (2 * x.float().softmax(1)).to(dtype))
+        assert positives == (x > 0).sum()
+
 
 def test_an_access_past_a_tensor_is_caught(lib, any_device):
     x, y = torch.zeros(128), torch.zeros(100)

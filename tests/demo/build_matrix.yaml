@@ -54,3 +54,26 @@ kernels:
       - toolchain: cute
         source: scale.py:Scale
         constants: {threads: 128}
+
+  softmax:
+    args:
+      x: {type: $dtype*, shape: [rows, columns]}
+      y: {type: $dtype*, shape: [rows, columns], output: true}
+      positives: {type: i32*, output: true}
+      columns: i32
+    axes:
+      dtype: [f16, bf16]
+    builds:
+      - toolchain: cuda
+        source: softmax.cu:demo::softmax<T, BLOCK>
+        constants: {T: $dtype, BLOCK: 128, GAIN: 2.0}
+        options: {include: include}
+        block: BLOCK
+        grid: rows
+        shared: 4 * columns
+
+  gelu:
+    targets: [gfx950]
+    args: {x: {type: f16*, align: 4}, y: {type: f16*, align: 4, output: true}, pairs: i32}
+    builds:
+      - {toolchain: hip, source: "gelu.hip:gelu", block: 64, grid: 2}

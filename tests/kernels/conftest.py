@@ -4,8 +4,14 @@ import torch
 from precast_aot import simulate
 
 
-# sm90's CuTe kernels can't be simulated.
-@pytest.fixture(params=["sm100", "sm103", "sm120", "gfx950"])
+def pytest_generate_tests(metafunc):
+    """A module may name its TARGETS. By default sm90 is left out: CuTe can't be simulated."""
+    if "device" in metafunc.fixturenames:
+        targets = getattr(metafunc.module, "TARGETS", ["sm100", "sm103", "sm120", "gfx950"])
+        metafunc.parametrize("device", targets, indirect=True)
+
+
+@pytest.fixture
 def device(request):
     """Where a test puts its tensors. tests/gpu runs the same tests with a GPU here."""
     with simulate(request.param):

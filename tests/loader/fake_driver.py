@@ -83,7 +83,7 @@ class Fake:
             for i, name in enumerate(names)
         )
         (folder / "fake.c").write_text(source)
-        command = ["cc", "-shared", "-nostdlib", "-O1", f"-Wl,-soname,{self.soname}", "fake.c"]
+        command = ["cc", "-shared", "-nostdlib", "-O1", "-Wl,-Bsymbolic", f"-Wl,-soname,{self.soname}", "fake.c"]
         zig.run(*command, "-fno-stack-protector", "-o", self.soname, folder=folder)
         self.library = ctypes.CDLL(str(folder / self.soname), ctypes.RTLD_GLOBAL)
         callback = ctypes.CFUNCTYPE(ctypes.c_int64, *[c_uint64] * 12)

@@ -24,9 +24,8 @@ def spans_of(pointers: Mapping[str, Pointer]) -> list[Span] | None:
         if 0 in pointer.shape:
             first, last = 0, -1
         size = pointer.itemsize
-        spans.append(
-            Span(name, pointer.address + first * size, pointer.address + (last + 1) * size)
-        )
+        start, end = pointer.address + first * size, pointer.address + (last + 1) * size
+        spans.append(Span(f"argument {name!r}", start, end))
     return spans
 
 
@@ -36,6 +35,6 @@ def describe_stray(access: str, address: int, spans: list[Span]) -> str:
         return f"out-of-bounds {access} through a null pointer"
     near = min(spans, key=lambda span: min(abs(address - span.start), abs(address - span.end)))
     return (
-        f"out-of-bounds {access} at byte {address - near.start} of argument {near.name!r}, "
+        f"out-of-bounds {access} at byte {address - near.start} of {near.name}, "
         f"which has {near.end - near.start}"
     )

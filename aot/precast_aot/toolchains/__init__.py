@@ -4,7 +4,7 @@ import importlib
 
 from precast_aot.toolchains.base import Toolchain
 
-NAMES = ("triton", "cute")
+NAMES = ("triton", "cute", "cuda", "hip")
 
 
 def get(name: str) -> Toolchain:

@@ -46,7 +46,7 @@ class HipDriver:
         self.device_count()
 
     def _failure(self, status: int, doing: str) -> DriverError:
-        name = self._hip.hipGetErrorName(status).decode()
+        name = (self._hip.hipGetErrorName(status) or b"HIP error %d" % status).decode()
         self._hip.hipGetLastError()  # or torch would find our error and take it for its own
         return DriverError(f"{doing} failed with {name}")
 

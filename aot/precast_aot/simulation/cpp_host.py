@@ -1,0 +1,101 @@
+"""Compiles a CUDA or HIP source for this CPU, with the scheduler that runs its threads."""
+
+import ctypes
+import os
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from precast.targets import Target
+from precast_aot.binaries.elf import opened
+from precast_aot.errors import BuildError, SimulationError
+from precast_aot.matrix.plan import Job
+from precast_aot.simulation.memory import Span
+from precast_aot.toolchains import cpp_source, cuda, prelude, zig
+
+_HOST = Path(__file__).with_name("host")
+_DYNAMIC_SHARED = re.compile(r"\bextern\b([^;{}]*?)\b__shared__\b([^;]*);")
+_DATA_SECTIONS = (".rodata", ".data", ".bss")
+_CHECKED = (
+    "-fsanitize=kernel-address,alignment,integer-divide-by-zero",
+    *("-mllvm", "-asan-instrumentation-with-call-threshold=0"),
+    *("-mllvm", "-asan-stack=0", "-mllvm", "-asan-globals=0"),
+    *("-mllvm", "-asan-kernel-mem-intrinsic-prefix"),
+)
+# The scheduler takes the order of the machine code for that of the source.
+_IN_ORDER = ("-O1", "-fno-unroll-loops", "-mllvm", "-disable-block-placement")
+
+
+@dataclass(frozen=True)
+class HostKernel:
+    library: ctypes.CDLL
+    static_shared: list[Span]
+    dynamic_shared: int  # its address
+    other_data: list[Span]  # constants, and variables in device memory
+
+
+def compile_for_host(job: Job) -> HostKernel:
+    with tempfile.TemporaryDirectory(prefix="precast-") as name:
+        folder = Path(name)
+        try:
+            _compile(job, folder)
+        except BuildError as error:
+            raise SimulationError(
+                f"{job} can't be simulated: it doesn't compile for the CPU. Inline assembly and "
+                f"the like can stand behind `#ifndef PRECAST_SIMULATED`.\n{error}"
+            ) from None
+        return _load(folder / "kernel.so")
+
+
+def _compile(job: Job, folder: Path) -> None:
+    def one_dynamic_array(text: str) -> str:
+        return _DYNAMIC_SHARED.sub(r'extern\1\2 __asm__("precast_dynamic_shared");', text)
+
+    unit = cpp_source.stage(job, folder, *cuda.rewrites(job), one_dynamic_array)
+    start = f"void precast_thread(void** at) {{ precast::call(&{job.source.entry}, at); }}\n"
+    cpp_source.write_files(folder, {"host.cpp": unit.text + start})
+    clang = ("clang", "-target", f"{os.uname().machine}-linux-gnu", "-fPIC", "-fvisibility=hidden")
+    clang_flags = ("-fno-stack-protector", "-fno-strict-aliasing", "-fwrapv", "-w", "-c")
+    zig.run(
+        *(*clang, *clang_flags, "-std=c++20", "-fno-threadsafe-statics", *_IN_ORDER, *_CHECKED),
+        *(*_target_macros(job.target), *unit.include_flags),
+        *(*prelude.flags(job.target, _HOST / "primitives.h", folder), "host.cpp"),
+        folder=folder,
+    )
+    wave = f"-DPRECAST_WAVE={job.target.wave}"
+    zig.run(*clang, *clang_flags, "-O2", wave, _HOST / "scheduler.c", folder=folder)
+    zig.run("ld.lld", "-shared", "host.o", "scheduler.o", "-o", "kernel.so", folder=folder)
+
+
+def _target_macros(target: Target) -> list[str]:
+    if target.vendor == "amd":
+        return [f"-D__{target.name}__=1", "-D__HIP_DEVICE_COMPILE__=1"]
+    return ["-D__CUDA_ARCH__={}{}0".format(*target.capability)]
+
+
+def _load(path: Path) -> HostKernel:
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise SimulationError(f"the simulated kernel can't be loaded: {error}") from None
+    with opened(path.read_bytes(), "the simulated kernel") as elf:
+        symbols = list(elf.get_section_by_name(".symtab").iter_symbols())
+        shared_section = elf.get_section_index("precast_shared")
+        data = [s.header for s in elf.iter_sections() if s.name.startswith(_DATA_SECTIONS)]
+    at = {symbol.name: symbol["st_value"] for symbol in symbols}
+    base = (ctypes.cast(library.precast_run, ctypes.c_void_p).value or 0) - at["precast_run"]
+
+    def span(name: str, offset: int, size: int) -> Span:
+        return Span(name, base + offset, base + offset + size)
+
+    return HostKernel(
+        library,
+        static_shared=[
+            span("a shared array", symbol["st_value"], symbol["st_size"])
+            for symbol in symbols
+            if symbol["st_shndx"] == shared_section and symbol["st_size"]
+        ],
+        dynamic_shared=base + at["precast_dynamic_shared"],
+        other_data=[span("data", section["sh_addr"], section["sh_size"]) for section in data],
+    )

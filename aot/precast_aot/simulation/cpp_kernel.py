@@ -1,0 +1,80 @@
+"""Runs a CUDA or HIP kernel on the CPU, from the parameter block that a driver would get."""
+
+import ctypes
+import mmap
+import threading
+from ctypes import c_int, c_uint, c_uint64, c_void_p
+
+from precast.contract import MAX_THREADS, Contract
+from precast.drivers.base import Call, PackedFunction
+from precast_aot.errors import SimulationError
+from precast_aot.matrix.plan import Job
+from precast_aot.simulation.cpp_host import compile_for_host
+from precast_aot.simulation.memory import Span, describe_stray, spans_of
+
+# These follow host/scheduler.c.
+_STACK_BYTES = 256 * 1024
+_FAULTS = (
+    *(None, "read", "write", "a misaligned access at {:#x}", "an integer division by zero"),
+    "a trap, a failed assertion, or an MFMA with lanes missing",
+    "a wave operation waits for ever on the lanes {:#x}",
+)
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (
+        ("geometry", c_uint * 6),
+        ("parameters", c_void_p),
+        ("stacks", c_void_p),
+        ("allowed", ctypes.POINTER(c_uint64)),
+        ("allowed_count", c_int),
+        ("shared_count", c_int),
+        ("fault", c_int),
+        ("position", c_uint * 13),
+        ("address", c_uint64),
+    )
+
+
+# Only the pages that a thread touches are ever made.
+_stacks = mmap.mmap(-1, MAX_THREADS * _STACK_BYTES, mmap.MAP_PRIVATE)
+_running = threading.Lock()
+
+
+class HostFunction:
+    def __init__(self, job: Job, contract: Contract) -> None:
+        self.job, self.contract = job, contract
+        self._kernel = compile_for_host(job)
+        self._packed = PackedFunction(contract, self._launch)
+        self._arguments: list[Span] | None = None
+
+    def run(self, call: Call) -> None:
+        with _running:
+            self._arguments = spans_of(call.pointers)
+            self._packed.run(call)
+
+    def _launch(self, *arguments: int) -> None:
+        *geometry, shared_bytes, _, parameters = arguments
+        kernel, spans = self._kernel, self._arguments
+        at = kernel.dynamic_shared
+        shared = [*kernel.static_shared, Span("dynamic shared memory", at, at + shared_bytes)]
+        named = [*shared, *([Span("memory", 4096, 2**63)] if spans is None else spans)]
+        bounds = [end for span in (*named, *kernel.other_data) for end in (span.start, span.end)]
+        launch = _Launch(
+            geometry=tuple(geometry),
+            parameters=parameters,
+            stacks=ctypes.addressof(ctypes.c_char.from_buffer(_stacks)),
+            allowed=(c_uint64 * len(bounds))(*bounds),
+            allowed_count=len(bounds) // 2,
+            shared_count=len(shared),
+        )
+        kernel.library.precast_run(ctypes.byref(launch))
+        if fault := _FAULTS[launch.fault]:
+            if fault in ("read", "write"):
+                fault = describe_stray(fault, launch.address, named)
+            thread, block = tuple(launch.position[:3]), tuple(launch.position[3:6])
+            raise SimulationError(
+                f"{self.job}, block {block}, thread {thread}: {fault.format(launch.address)}"
+            )
+
+
+load = HostFunction

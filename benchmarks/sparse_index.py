@@ -1,0 +1,51 @@
+"""The reverse index beside `torch.sort`, and top-k beside `torch.topk`."""
+
+import functools
+
+import torch
+from timing import card, time_us
+
+from precast_kernels import build_k2q_csr, sparse_topk_select
+from precast_kernels.sparse_index.samples import sample_call
+
+SIZES = [(4, 8192), (4, 65536), (1, 393216)]
+SCALING = [(4, 81920), (4, 655360), (1, 3932160)]
+
+
+def reverse_index(heads: int, queries: int, picks: str = "random", requests: int = 1) -> None:
+    lengths = [(queries // requests,) * 2] * requests
+    call = sample_call(lengths, heads=heads, topk=16, block_size=128, strays=False, device="cuda")
+    call["q2k_indices"][..., : {"random": 0, "one sink": 1, "all one block": 16}[picks]] = 0
+    sort = time_us(lambda: call["q2k_indices"].flatten(1).sort(stable=True), replays=3)
+    plain, full = (
+        time_us(functools.partial(build_k2q_csr, **call, return_schedule=schedule))
+        for schedule in (False, True)
+    )
+    print(
+        f"{heads} × {queries} | {requests} | {picks} | {sort:.0f} | {plain:.1f} | "
+        f"{sort / plain:.1f} | {full:.1f} | {sort / full:.1f}"
+    )
+
+
+def top_k(heads: int, pages: int, queries: int) -> None:
+    scores = torch.randn(heads, pages, queries, device="cuda")
+    theirs = time_us(lambda: scores.permute(2, 0, 1).topk(16).indices.sort())
+    ours = time_us(lambda: sparse_topk_select(scores, 16))
+    print(f"{heads} × {pages} × {queries} | {theirs:.0f} | {ours:.1f} | {theirs / ours:.1f}")
+
+
+def main() -> None:
+    print(card())
+    print("\nH × Tq | requests | picks | torch.sort µs | µs | × faster | with schedule | × faster")
+    for size in (*SIZES, *SCALING):
+        reverse_index(*size)
+    for picks in ("one sink", "all one block"):
+        reverse_index(*SIZES[1], picks)
+    reverse_index(*SIZES[1], requests=16)
+    print("\ntop 16 of H × pages × Tq | torch.topk and sort µs | µs | × faster")
+    for shape in [(4, 512, 8192), (4, 528, 120)]:
+        top_k(*shape)
+
+
+if __name__ == "__main__":
+    main()
