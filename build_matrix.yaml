@@ -64,7 +64,9 @@ kernels:
           rows384:
             constants: {ROWS: 384, RESIDENT: 1, START_COST: 2, consumers: 2, stages: 4, producer: 88}
           rows128:
-            constants: {<<: &hopper128 {ROWS: 128, RESIDENT: 2, START_COST: 2, consumers: 1, stages: 3, producer: 80}, ROW_COST: 1.27}
+            constants: &hopper128
+              {ROWS: 128, RESIDENT: 2, START_COST: 2, ROW_COST: 1.27,
+               consumers: 1, stages: 3, producer: 80}
       - &indexer_triton
         targets: [sm100, sm103]
         toolchain: triton
@@ -95,8 +97,7 @@ kernels:
           rows32: {constants: {ROWS: 32, RESIDENT: 3, START_COST: 4, stages: 2, unroll: 1}}
           rows64:
             constants: {ROWS: 64, RESIDENT: 2, START_COST: 3, consumers: 1, stages: 3, producer: 104}
-          rows128:
-            constants: {ROWS: 128, RESIDENT: 2, START_COST: 2, consumers: 1, stages: 3, producer: 80}
+          rows128: {constants: *hopper128}
       - <<: *indexer_triton
         constants: *decode
       - <<: *indexer_triton
@@ -105,8 +106,8 @@ kernels:
         constants: {<<: *decode, NATIVE: false}
         configs: &decode_tiles
           rows32:
-            constants: {ROWS: 32, RESIDENT: 4, START_COST: 4}
-            options: {num_warps: 4, maxnreg: 128}
+            constants: {ROWS: 32, RESIDENT: 3, START_COST: 4}
+            options: {num_warps: 4, maxnreg: 168}
           rows128: *rows128
       - <<: *indexer_triton
         targets: [sm120, gfx950]
@@ -211,7 +212,7 @@ kernels:
     builds:
       - &scatter
         <<: *csr
-        targets: [sm90, sm100, sm103]
+        targets: [sm90]
         source: precast_kernels.sparse_index.csr:scatter<THREADS, ITEMS, DIGITS, RESIDENT>
         grid: heads * cdiv(entries, span)
         shared: max(THREADS // 32 * DIGITS * 2, THREADS * ITEMS * 4)
@@ -220,9 +221,10 @@ kernels:
           digits1024: {constants: {THREADS: 512, ITEMS: 16, DIGITS: 1024, RESIDENT: 2}}
           digits3072: {constants: {THREADS: 512, ITEMS: 48, DIGITS: 3072, RESIDENT: 1}}
       - <<: *scatter
-        targets: [sm120, gfx950]
+        targets: [sm100, sm103, sm120, gfx950]
         configs:
           <<: *scatter_tiles
+          digits1024: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 1024, RESIDENT: 3}}
           digits3072: {constants: {THREADS: 256, ITEMS: 48, DIGITS: 3072, RESIDENT: 1}}
 
   csr_start_empty_rows:

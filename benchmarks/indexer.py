@@ -60,8 +60,8 @@ def main() -> None:
             us = time_us(functools.partial(fp4_indexer_block_scores, **call), replays=3)
             rate = 2 * 128 * heads[0] * pairs / us
             print(
-                f"{queries} × {keys} | {heads[0]}/{heads[1]} | {fmt} | {us:.1f} | {rate / 1e6:.0f} | "
-                f"{rate / flop_rate:.2f} | {against_vllm(us, 1, queries, keys, heads)}"
+                f"{queries} × {keys} | {heads[0]}/{heads[1]} | {fmt} | {us:.1f} | "
+                f"{rate / 1e6:.0f} | {rate / flop_rate:.2f} | {against_vllm(us, 1, queries, keys, heads)}"
             )
     print("\ndecode | heads | format | µs | × its bytes at the copy rate | vLLM")
     for batch, queries, keys, heads in DECODE:

@@ -32,8 +32,12 @@ def new_environment(folder, *requirements):
 
 
 def test_the_wheels_serve_every_target_with_no_compiler(tmp_path):
-    run(sys.executable, "-m", "precast_aot", "wheel", ROOT / "artifacts", "-o", "dist", cwd=tmp_path)
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=ROOT)
+    run(
+        sys.executable, "-m", "precast_aot", "wheel", ROOT / "artifacts", "-o", "dist", cwd=tmp_path
+    )
+    run(
+        sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist", cwd=ROOT
+    )
     wheels = sorted((tmp_path / "dist").iterdir())
     version, both = precast.__version__, "manylinux_2_17_aarch64.manylinux_2_17_x86_64"
     assert {wheel.name for wheel in wheels} == {f"precast-{version}-py3-none-any.whl"} | {
@@ -56,7 +60,9 @@ print(json.dumps([[record.target for record in records], absent]))
 """
     found = json.loads(run(scripts / "python", "-c", script, cwd=tmp_path))
     assert found == [TARGETS, ["torch", "triton", "cutlass", "yaml"]]
-    assert "fp4_indexer_prefill" in run(scripts / "precast", "inspect", "precast_kernels", cwd=tmp_path)
+    assert "fp4_indexer_prefill" in run(
+        scripts / "precast", "inspect", "precast_kernels", cwd=tmp_path
+    )
     assert "precast[build]" in run(scripts / "precast", "plan", "m.yaml", cwd=tmp_path, status=2)
 
 

@@ -72,10 +72,15 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 def integer(name: str, value: int, least: int = 0, most: int = INT32_MAX) -> int:
     """A host integer in range. A tensor on a GPU is refused: reading it would wait for the GPU."""
     if type(value) is not int and not isinstance(value, torch.SymInt):
-        on_host = isinstance(value, Tensor) and value.is_cpu and not value.is_floating_point()
-        if not (isinstance(value, numbers.Integral) or (on_host and value.numel() == 1)):
+        if not (isinstance(value, numbers.Integral) or _is_integer_on_host(value)):
             raise ArgumentTypeError(f"{name} must be an integer, not {type(value).__name__}")
         value = operator.index(value)
     if not least <= value <= most:
         raise ArgumentValueError(f"{name} must be from {least} to {most}, not {value}")
     return value
+
+
+def _is_integer_on_host(value: object) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    return value.is_cpu and value.numel() == 1 and not value.is_floating_point()

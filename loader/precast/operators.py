@@ -84,7 +84,9 @@ def _define(name: str, schema: str, real: Callable[..., Any], fake: Callable[...
     if name in _libraries:
         raise ArgumentValueError(f"the operator {name} is defined already; choose another name")
     library = _libraries[name] = torch.library.Library(namespace, "FRAGMENT")
-    library.define(short + schema, tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag))
+    library.define(
+        short + schema, tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag)
+    )
     library.impl(short, real, "CompositeExplicitAutograd")
     library.impl(short, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(name, fake, lib=library)

@@ -34,6 +34,7 @@ extern "C" __global__ void probe(const float* in, int* out, int what) {
   if (what == diverges) {
     for (int turn = 0; turn < i % 4; turn++) out[i] += __popcll(__activemask());
     out[64 + i] = __popcll(__ballot_sync(0xffffffff, 1));
+    out[128 + i] = __shfl_xor_sync(0xffffffff, i < 4 ? out[i] + 7 : 0, 4);
   }
   if (what == narrows) {
     for (int j = i; j < 128; j += 64) {

@@ -104,7 +104,9 @@ def test_a_crash_or_a_hang_fails_its_own_cells_only(build, project, fault, messa
     assert build(*TRITON) == {"affine", "affine-has_bias"}
 
 
-def test_a_narrowed_build_leaves_the_rest_and_a_whole_one_drops_what_is_gone(build, project, tmp_path):
+def test_a_narrowed_build_leaves_the_rest_and_a_whole_one_drops_what_is_gone(
+    build, project, tmp_path
+):
     build("--kernel", "axpy", targets=("--target", "gfx950"))
     build("--kernel", "axpy")
     build("--kernel", "affine")

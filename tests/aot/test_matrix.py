@@ -37,7 +37,8 @@ def test_a_config_is_laid_over_its_build_and_axes_are_filled_in():
 
 def test_the_first_build_that_matches_wins(project):
     special = """builds:
-      - {targets: gfx950, when: {dtype: [bf16]}, toolchain: triton, source: "axpy.py:other", grid: 1}
+      - {targets: gfx950, when: {dtype: [bf16]}, toolchain: triton, source: "axpy.py:other",
+         grid: 1}
 """
     replace(matrix := project / "build_matrix.yaml", "builds:\n", special)
     cells = [c for c in read_matrix(matrix).cells if c.jobs and c.jobs[0].source.entry == "other"]

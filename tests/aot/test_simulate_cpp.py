@@ -87,9 +87,10 @@ def test_wave_operations_have_the_targets_width(probe, target, wave):
 
 @pytest.mark.parametrize(("target", "wave"), WAVES.items())
 def test_a_wave_comes_together_after_a_loop(probe, target, wave):
-    inside, after = probe(target, "diverges")[:2]
+    inside, after, swapped = probe(target, "diverges")[:3]
     assert inside.tolist() == [n * wave // 4 for n in (0, 3, 5, 6)] * 16
     assert after.tolist() == [wave] * 64
+    assert swapped.tolist() == [0] * 4 + (inside[:4] + 7).tolist() + [0] * 56
 
 
 @pytest.mark.parametrize("target", WAVES)

@@ -17,11 +17,15 @@ NVIDIA_TOOLS = Path(triton.__file__).parent / "backends/nvidia/bin"
 
 
 def edit_record(folder, kernel, change):
-    edit_manifest(folder, lambda m: change(next(r for r in m["artifacts"] if r["kernel"] == kernel)))
+    edit_manifest(
+        folder, lambda m: change(next(r for r in m["artifacts"] if r["kernel"] == kernel))
+    )
 
 
 def test_sound_artifacts_pass(precast_command, demo_artifacts):
-    assert re.search(r"sm100f: \d+ binaries verified", precast_command("verify", demo_artifacts).out)
+    assert re.search(
+        r"sm100f: \d+ binaries verified", precast_command("verify", demo_artifacts).out
+    )
 
 
 @pytest.mark.parametrize("target", ["sm90", "sm100f", "gfx950"])
@@ -46,7 +50,10 @@ def test_a_record_that_misstates_its_binary(precast_command, copy, target, chang
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (lambda at: next(at.glob("sm100f/axpy*")).read_bytes(), "built for sm_100f, not for sm_90a"),
+        (
+            lambda at: next(at.glob("sm100f/axpy*")).read_bytes(),
+            "built for sm_100f, not for sm_90a",
+        ),
         (lambda at: next(at.glob("gfx950/axpy*")).read_bytes(), "built for gfx950, not for sm_90a"),
         (lambda at: b"not ELF", "can't be read"),
     ],

@@ -89,7 +89,11 @@ class TestReverseIndex:
         assert q_indices.tolist() == [[0, 1, 2, 0, 1, 2] + [-1] * 9]
         assert (schedule.qsplit_indices[0, :6] >> 24).tolist() == [0, 1, 1, 0, 0, 0]
         assert schedule.split_counts.flatten().tolist() == [1, 2, 2, 1, 0]
-        assert (schedule.enabled, schedule.target_q_per_cta, schedule.work_capacity) == (True, 128, 5)
+        assert (schedule.enabled, schedule.target_q_per_cta, schedule.work_capacity) == (
+            True,
+            128,
+            5,
+        )
         assert schedule.scheduler_metadata[: schedule.work_count].tolist() == [
             *([0, 0, 0, 3, 0, 0], [0, 1, 0, 1, 1, 0], [0, 2, 0, 1, 0, 1], [0, 3, 0, 1, 0, 2])
         ]
@@ -104,7 +108,13 @@ class TestReverseIndex:
         ]
         topk, block_size = rng.choice([1, 3, 16, 50]), rng.choice([1, 7, 128])
         call = sample_call(lengths, topk=topk, block_size=block_size, device=device, seed=seed)
-        check(call | {"total_rows": rng.choice([None, rng.randint(0, 60)]), "qhead_per_kv": 1 + seed**3 % 128})
+        check(
+            call
+            | {
+                "total_rows": rng.choice([None, rng.randint(0, 60)]),
+                "qhead_per_kv": 1 + seed**3 % 128,
+            }
+        )
 
     @pytest.mark.parametrize("lengths", [[(5000, 500)], [(2600, 4000), (2500, 70_000)]])
     def test_every_config_in_one_pass_and_in_several(self, device, monkeypatch, lengths):

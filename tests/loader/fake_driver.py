@@ -54,6 +54,9 @@ def int32(value):
 
 
 def elf_at(address):
+    """A launcher's cubin comes after a fat binary's headers."""
+    address += ctypes.string_at(address, 256).index(b"\x7fELF")
+
     def number(offset, size):
         return int.from_bytes(ctypes.string_at(address + offset, size), "little")
 
@@ -83,7 +86,15 @@ class Fake:
             for i, name in enumerate(names)
         )
         (folder / "fake.c").write_text(source)
-        command = ["cc", "-shared", "-nostdlib", "-O1", "-Wl,-Bsymbolic", f"-Wl,-soname,{self.soname}", "fake.c"]
+        command = [
+            "cc",
+            "-shared",
+            "-nostdlib",
+            "-O1",
+            "-Wl,-Bsymbolic",
+            f"-Wl,-soname,{self.soname}",
+            "fake.c",
+        ]
         zig.run(*command, "-fno-stack-protector", "-o", self.soname, folder=folder)
         self.library = ctypes.CDLL(str(folder / self.soname), ctypes.RTLD_GLOBAL)
         callback = ctypes.CFUNCTYPE(ctypes.c_int64, *[c_uint64] * 12)
@@ -123,7 +134,9 @@ class Fake:
         if device is None or function.device not in (None, device):
             return INVALID_HANDLE
         geometry = [c_uint(value).value for value in geometry]
-        if 0 in geometry[:6] or geometry[6] > function.shared_limit.get(device, self.shared_unasked):
+        if 0 in geometry[:6] or geometry[6] > function.shared_limit.get(
+            device, self.shared_unasked
+        ):
             return INVALID_VALUE
         parameters = [
             ctypes.string_at(c_uint64.from_address(pointers + 8 * i).value, size)
@@ -230,7 +243,9 @@ class FakeCuda(Fake):
         count = c_uint.from_address(config + 48).value
         items = [(c_uint * 5).from_address(first + 72 * i) for i in range(count)]
         attributes = {item[0]: tuple(item[2:]) for item in items}
-        return self.launch(function, (c_uint * 7).from_address(config), stream, pointers, attributes)
+        return self.launch(
+            function, (c_uint * 7).from_address(config), stream, pointers, attributes
+        )
 
 
 class FakeHip(Fake):

@@ -134,7 +134,11 @@ def test_the_fast_path_does_what_the_checks_would(demo_artifacts, cuda, change):
 
 
 @pytest.mark.parametrize("name", ["bf16", "f8e4m3", "f8e5m2"])
-@given(value=st.floats(width=32) | st.floats(-500, 500, width=32) | st.floats(-(2**-6), 2**-6, width=32))
+@given(
+    value=st.floats(width=32)
+    | st.floats(-500, 500, width=32)
+    | st.floats(-(2**-6), 2**-6, width=32)
+)
 def test_narrow_scalars_round_as_ml_dtypes_does(name, value):
     with np.errstate(all="ignore"):
         expected = np.array(value, np.float32).astype(getattr(ml_dtypes, DTYPES[name].long_name))
@@ -157,7 +161,9 @@ def test_an_e8m0_scalar_is_a_power_of_two():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.bool, torch.float8_e4m3fn])
 def test_dlpack_gives_what_torch_gives(dtype):
     source = torch.zeros(6, 10, dtype=dtype)[1:, 2::2]
-    methods = {name: staticmethod(getattr(source, name)) for name in dir(source) if "dlpack" in name}
+    methods = {
+        name: staticmethod(getattr(source, name)) for name in dir(source) if "dlpack" in name
+    }
     exported, direct = read_pointer(type("Array", (), methods)(), "x"), read_pointer(source, "x")
     for name in ("address", "place", "dtype", "itemsize", "shape", "strides"):
         assert getattr(exported, name) == getattr(direct, name)

@@ -8,7 +8,9 @@ import precast
 from tests.loader.conftest import edit_manifest, edit_records
 
 
-def test_a_name_is_found_in_the_first_folder_that_has_it(demo_artifacts, copy, tmp_path, monkeypatch):
+def test_a_name_is_found_in_the_first_folder_that_has_it(
+    demo_artifacts, copy, tmp_path, monkeypatch
+):
     (tmp_path / "empty").mkdir()
     monkeypatch.setenv("PRECAST_PATH", f"{tmp_path / 'empty'}:{copy}:{demo_artifacts}")
     assert precast.load("demo").manifests[0].folder.parent == copy
@@ -33,7 +35,9 @@ def test_another_version_than_the_one_asked_for(demo_artifacts):
 
 def test_two_versions_name_both(copy):
     edit_manifest(copy / "sm90", lambda m: m.update(version="2.0"))
-    with pytest.raises(precast.PrecastError, match=r"demo 1.2.0 \(.*gfx950\) and demo 2.0 \(.*sm90"):
+    with pytest.raises(
+        precast.PrecastError, match=r"demo 1.2.0 \(.*gfx950\) and demo 2.0 \(.*sm90"
+    ):
         precast.load(copy)
 
 

@@ -8,8 +8,10 @@ VALUES = {"n": 1000, "m": -7}
 
 texts = st.recursive(
     st.sampled_from(["n", "m", "3", "-2", "128"]),
-    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from("+ - * // %".split()), inner)
-    | st.builds("{}({}, {})".format, st.sampled_from(["cdiv", "min", "max"]), inner, inner),
+    lambda inner: (
+        st.builds("({} {} {})".format, inner, st.sampled_from(["+", "-", "*", "//", "%"]), inner)
+        | st.builds("{}({}, {})".format, st.sampled_from(["cdiv", "min", "max"]), inner, inner)
+    ),
     max_leaves=8,
 )
 

@@ -46,7 +46,14 @@ def test_sizes_come_from_tensors_and_compile_time_arguments_are_left_out(lib, dr
     (launch,) = driver.launches
     assert launch.grid == (2 * lib.device(x).sm_count, 1, 1)
     scalars = [struct.pack("i", 900), struct.pack("q", 32), b"\xc0\x3f", b"\x01"]
-    assert launch.parameters == [address(x.address), address(out.address), NULL, *scalars, NULL, NULL]
+    assert launch.parameters == [
+        address(x.address),
+        address(out.address),
+        NULL,
+        *scalars,
+        NULL,
+        NULL,
+    ]
 
 
 def test_an_empty_grid_launches_nothing(lib, driver):

@@ -12,7 +12,9 @@ from tests.loader.conftest import edit_manifest, edit_records
 AXES = {"dtype": "f32", "clamp": False}
 
 
-@pytest.mark.parametrize("text", ["sm100", "sm_100", "sm_100a", "SM100", "10.0", "10.0a", " sm100a"])
+@pytest.mark.parametrize(
+    "text", ["sm100", "sm_100", "sm_100a", "SM100", "10.0", "10.0a", " sm100a"]
+)
 def test_every_spelling_is_one_target(text):
     assert (parse_target(text).name, parse_target(text).arch) == ("sm100", "sm_100a")
 
@@ -85,7 +87,9 @@ def test_a_miss_on_a_device_gives_its_reason(lib):
 
     assert "gfx950, sm100f, sm90, and none" in reason("axpy", "sm120", **AXES)
     assert "install the wheel demo-bin-sm120" in reason("axpy", "sm120", **AXES)
-    assert "no config 'larg' (did you mean 'large'?)" in reason("axpy", "sm90", config="larg", **AXES)
+    assert "no config 'larg' (did you mean 'large'?)" in reason(
+        "axpy", "sm90", config="larg", **AXES
+    )
     assert "built for sm90 only" in reason("scale", "gfx950")
     other_cpu = dataclasses.replace(Device.describe("sm90"), cpu="riscv64")
     assert "x86_64, aarch64, and this CPU is riscv64" in reason("scale", other_cpu)

@@ -1,6 +1,7 @@
 """Compiles a CUDA or HIP source for this CPU, with the scheduler that runs its threads."""
 
 import ctypes
+import itertools
 import os
 import re
 import tempfile
@@ -23,8 +24,11 @@ _CHECKED = (
     *("-mllvm", "-asan-stack=0", "-mllvm", "-asan-globals=0"),
     *("-mllvm", "-asan-kernel-mem-intrinsic-prefix"),
 )
-# The scheduler takes the order of the machine code for that of the source.
-_IN_ORDER = ("-O1", "-fno-unroll-loops", "-mllvm", "-disable-block-placement")
+_WAVE_OPERATION = re.compile(r"(call [^@\n]*@precast_offer\(i32 noundef) 0")
+_ALIGNED_COPY = re.compile(
+    r"call void @llvm.memcpy\S*\(ptr (?:[a-z]+ )*align (8|16) (%[\w.]+), "
+    r"ptr (?:[a-z]+ )*align \1 (%[\w.]+)"
+)
 
 
 @dataclass(frozen=True)
@@ -56,16 +60,42 @@ def _compile(job: Job, folder: Path) -> None:
     start = f"void precast_thread(void** at) {{ precast::call(&{job.source.entry}, at); }}\n"
     cpp_source.write_files(folder, {"host.cpp": unit.text + start})
     clang = ("clang", "-target", f"{os.uname().machine}-linux-gnu", "-fPIC", "-fvisibility=hidden")
-    clang_flags = ("-fno-stack-protector", "-fno-strict-aliasing", "-fwrapv", "-w", "-c")
+    clang_flags = ("-fno-stack-protector", "-fno-strict-aliasing", "-fwrapv", "-w")
+    code, to_code = folder / "host.ll", ("-emit-llvm", "-S", "-o", "host.ll")
     zig.run(
-        *(*clang, *clang_flags, "-std=c++20", "-fno-threadsafe-statics", *_IN_ORDER, *_CHECKED),
-        *(*_target_macros(job.target), *unit.include_flags),
-        *(*prelude.flags(job.target, _HOST / "primitives.h", folder), "host.cpp"),
+        *(*clang, *clang_flags, "-std=c++20", "-fno-threadsafe-statics", "-O1", *_CHECKED),
+        *(*_target_macros(job.target), *unit.include_flags, "-Xclang", "-disable-llvm-passes"),
+        *(*prelude.flags(job.target, _HOST / "primitives.h", folder), *to_code, "host.cpp"),
         folder=folder,
     )
+    (folder / "inlined.ll").write_text(_all_inlined(_with_checked_copies(code.read_text())))
+    zig.run(*clang, "-w", "-O0", *to_code, "inlined.ll", folder=folder)
+    code.write_text(_with_numbered_sites(code.read_text()))
+    zig.run(*clang, "-w", "-O1", *_CHECKED, "-c", "host.ll", folder=folder)
     wave = f"-DPRECAST_WAVE={job.target.wave}"
-    zig.run(*clang, *clang_flags, "-O2", wave, _HOST / "scheduler.c", folder=folder)
+    zig.run(*clang, *clang_flags, "-O2", "-c", wave, _HOST / "scheduler.c", folder=folder)
     zig.run("ld.lld", "-shared", "host.o", "scheduler.o", "-o", "kernel.so", folder=folder)
+
+
+def _with_checked_copies(code: str) -> str:
+    """clang's own check of alignment passes over a struct's copy, which is what a vector's is."""
+    checked = _ALIGNED_COPY.sub(r"call void @precast_aligned(ptr \2, ptr \3, i64 \1)\n\g<0>", code)
+    return checked + "declare hidden void @precast_aligned(ptr, ptr, i64)\n"
+
+
+def _all_inlined(code: str) -> str:
+    """But for the simulator's own functions, which stay unchecked."""
+    return code.replace(" noinline ", " ").replace(
+        " sanitize_address", " sanitize_address alwaysinline"
+    )
+
+
+def _with_numbered_sites(code: str) -> str:
+    """Once all is inlined, and before an optimiser copies or moves it, code is in source order."""
+    numbers = itertools.count()
+    return _WAVE_OPERATION.sub(
+        lambda call: f"{call[1]} {next(numbers)}", code.replace(" alwaysinline", "")
+    )
 
 
 def _target_macros(target: Target) -> list[str]:

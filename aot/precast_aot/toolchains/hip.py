@@ -69,7 +69,9 @@ def _math_library(job: Job, scratch: Path) -> list[str]:
     convert = ("-target", "amdgcn-amd-amdhsa", "-nogpulib", "-emit-llvm", "-c", "switches.ll")
     zig.run("clang", *convert, "-Xclang", "-disable-llvm-passes", folder=scratch)
     files = [str(Path(triton.origin).parent / "backends/amd/lib/ocml.bc"), "switches.bc"]
-    return [flag for file in files for flag in ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", file)]
+    return [
+        flag for file in files for flag in ("-Xclang", "-mlink-builtin-bitcode", "-Xclang", file)
+    ]
 
 
 def _uses_hipcc(job: Job) -> bool:

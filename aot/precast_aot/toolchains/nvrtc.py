@@ -48,7 +48,9 @@ def compile_with_nvrtc(job: Job, scratch: Path) -> Compiled:
     ]
     if registers := job.options.get("max_registers"):
         options.append(f"--maxrregcount={int(registers)}")
-    program = _call(nvrtc.nvrtcCreateProgram, unit.text.encode(), cpp_source.UNIT.encode(), 0, [], [])
+    program = _call(
+        nvrtc.nvrtcCreateProgram, unit.text.encode(), cpp_source.UNIT.encode(), 0, [], []
+    )
     _call(nvrtc.nvrtcAddNameExpression, program, entry := job.source.entry.encode())
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
     if status:

@@ -117,12 +117,15 @@ def choose_tiling(problem: Problem, rows: int) -> Tiling:
 def _cost_of_rows(problem: Problem, config: Config) -> float:
     rows: int = config.constants["ROWS"]
     tiling = choose_tiling(problem, rows)
-    return tiling.query_tiles * tiling.head_tiles * rows * float(config.constants.get("ROW_COST", 1))
+    return (
+        tiling.query_tiles * tiling.head_tiles * rows * float(config.constants.get("ROW_COST", 1))
+    )
 
 
 def _span(problem: Problem, tiling: Tiling, config: Config, sm_count: int) -> int:
     """Long spans start fewer tasks, and short ones leave less of the GPU idle at the end."""
-    slots, start_cost = sm_count * config.constants["RESIDENT"], config.constants["START_COST"]
+    slots: int = sm_count * config.constants["RESIDENT"]
+    start_cost: float = config.constants["START_COST"]
     query_tiles = min(
         problem.batch * tiling.query_tiles, problem.total_q // tiling.queries + problem.batch
     )

@@ -116,7 +116,9 @@ def _build(
     integer("the number of rows over all heads", heads * (rows + 1), most=INT32_MAX - 2**16)
     lib = library()
     device = lib.device(picks, "q2k_indices")
-    results = _allocate(picks, cu_seqlens_q, cu_seqlens_k, block_size, total_k, rows, target, capacity)
+    results = _allocate(
+        picks, cu_seqlens_q, cu_seqlens_k, block_size, total_k, rows, target, capacity
+    )
     row_ptr, q_indices, metadata, work_count, qsplit, split_counts = (*results, *[None] * 4)[:6]
     if 0 in (picks.numel(), rows, batch):
         for result in results:

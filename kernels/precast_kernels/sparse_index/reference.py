@@ -23,7 +23,9 @@ def sparse_topk_select(
     page = torch.arange(pages, device=scores.device)
     given = pages if num_valid_pages is None else num_valid_pages
     valid = torch.as_tensor(given, device=scores.device).clamp(0, pages).view(-1, 1, 1)
-    by_score = scores.where(~scores.isnan(), -torch.inf).add(0.0).argsort(stable=True, descending=True)
+    by_score = (
+        scores.where(~scores.isnan(), -torch.inf).add(0.0).argsort(stable=True, descending=True)
+    )
     # Forced pages come first, then the valid ones, each in the order of their scores.
     forced = (page < force_begin_blocks) | (page >= valid - force_end_blocks)
     tier = torch.where(page < valid, 1 - forced.long(), 2).expand_as(by_score)
@@ -37,7 +39,7 @@ def sparse_topk_select(
 def rows_of_picks(
     q2k_indices: Tensor, cu_seqlens_q: Tensor, cu_seqlens_k: Tensor, kv_block_size: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each pick's row or −1, each query's place in its request, and each row's request and block."""
+    """Each pick's row or −1, each query's place in its request, each row's request and block."""
     device, batch = q2k_indices.device, len(cu_seqlens_q) - 1
     blocks = (cu_seqlens_k.long().diff() + kv_block_size - 1) // kv_block_size
     request = torch.arange(batch, device=device).repeat_interleave(blocks)
@@ -78,7 +80,9 @@ def build_k2q_csr_torch_reference(
     block_size = integer("kv_block_size", kv_block_size, 1)
     rows, query, names = rows_of_picks(q2k_indices, *lengths, block_size)
     if len(strays := ((q2k_indices >= 0) & (rows < 0)).nonzero()):
-        raise ArgumentValueError(f"q2k_indices{strays[0].tolist()} is past its request's last block")
+        raise ArgumentValueError(
+            f"q2k_indices{strays[0].tolist()} is past its request's last block"
+        )
     return sort_by_row(rows, query[:, None], len(names))
 
 
@@ -91,7 +95,9 @@ def build_schedule(
     lengths = row_ptr.diff().flatten().long()
     items = (lengths + target - 1) // target
     owner = torch.arange(len(items), device=rows.device).repeat_interleave(items)
-    start = (torch.arange(len(owner), device=rows.device) - (items.cumsum(0) - items)[owner]) * target
+    start = (
+        torch.arange(len(owner), device=rows.device) - (items.cumsum(0) - items)[owner]
+    ) * target
     head, row = owner // max(row_count, 1), owner % max(row_count, 1)
     columns = [head, row, start, (lengths[owner] - start).clamp(max=target), *names[row].T]
     return torch.stack(columns, 1).int(), qsplit, kept.sum(2).T.int()

@@ -19,11 +19,10 @@ extern "C" {
 extern struct Position precast_position;
 extern char precast_dynamic_shared[MAX_SHARED] __attribute__((aligned(1024)));
 
-// Waits for the lanes of `mask`; or, with none, for those that come to this very call. No call may
-// be copied or merged, since its address is what tells it from the others.
-__attribute__((convergent, nomerge))
-const struct Offers* precast_offer(unsigned long long mask, const void* value, int size);
-__attribute__((convergent)) void precast_barrier(void);
+// Waits for the lanes of `mask`; or, with none, for those that come to the same `site`. Pass 0:
+// cpp_host.py numbers the sites.
+const struct Offers* precast_offer(int site, unsigned long long mask, const void* value, int size);
+void precast_barrier(void);
 void precast_trap(void);
 void precast_thread(void** parameters);
 

@@ -39,7 +39,7 @@ PRECAST_INLINE const Offers& offer(Mask mask, const T& value) {
 #ifdef __HIP_PLATFORM_AMD__
   mask = 0;
 #endif
-  return *precast_offer(mask, &value, sizeof(T));
+  return *precast_offer(0, mask, &value, sizeof(T));
 }
 
 PRECAST_UNCHECKED inline Mask voters(const Offers& offers) {

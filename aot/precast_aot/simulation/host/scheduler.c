@@ -83,14 +83,13 @@ static void thread_main(void) {
 void precast_barrier(void) { wait_in(AT_BARRIER); }
 void precast_trap(void) { fail(TRAP, 0); }
 
-const struct Offers* precast_offer(u64 mask, const void* value, int size) {
-  current->mask = mask, current->value = value, current->size = size;
-  current->site = (u64)__builtin_return_address(0);
+const struct Offers* precast_offer(int site, u64 mask, const void* value, int size) {
+  current->site = site, current->mask = mask, current->value = value, current->size = size;
   wait_in(IN_WAVE_OPERATION);
   return &offers;
 }
 
-// The lanes of one wave operation that can go on. Of those with no mask, the earliest in the code
+// The lanes of one wave operation that can go on. Of those with no mask, the earliest in the source
 // go first, which is how a wave that has branched comes together again.
 static u64 next_group(const struct Thread* wave, int lanes) {
   u64 live = 0, earliest = 0, site = ~0ull;
@@ -199,6 +198,9 @@ void* __asan_memset(void* to, int byte, u64 size) {
   return __builtin_memset(to, byte, size);
 }
 
+void precast_aligned(u64 to, u64 from, u64 alignment) {
+  if ((to | from) % alignment) fail(MISALIGNED, to % alignment ? to : from);
+}
 void __ubsan_handle_type_mismatch_v1(void* where, u64 address) { fail(MISALIGNED, address); }
 void __ubsan_handle_divrem_overflow(void) { fail(DIVISION, 0); }
 

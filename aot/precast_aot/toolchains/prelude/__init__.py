@@ -17,7 +17,9 @@ _EMPTY = (
 # The prelude is always there, so the headers that a source asks for only add the short names.
 _HEADERS = {
     **dict.fromkeys(_EMPTY, ""),
-    **dict.fromkeys(("hip/hip_fp16.h", "cuda_fp16.h"), "using half = __half;\nusing half2 = __half2;"),
+    **dict.fromkeys(
+        ("hip/hip_fp16.h", "cuda_fp16.h"), "using half = __half;\nusing half2 = __half2;"
+    ),
     **dict.fromkeys(("hip/hip_bf16.h", "cuda_bf16.h"), ""),
 }
 # zig configures its libc++ by flags. The headers that need no library work on a GPU.
@@ -34,7 +36,11 @@ def flags(target: Target, primitives: str | Path, scratch: Path) -> list[str]:
     macros = [
         f"PRECAST_WAVE={target.wave}",
         *(["__HIP_PLATFORM_AMD__=1"] if target.vendor == "amd" else []),
-        *("_LIBCPP_ABI_VERSION=1", "_LIBCPP_ABI_NAMESPACE=__1", "_LIBCPP_REMOVE_TRANSITIVE_INCLUDES"),
+        *(
+            "_LIBCPP_ABI_VERSION=1",
+            "_LIBCPP_ABI_NAMESPACE=__1",
+            "_LIBCPP_REMOVE_TRANSITIVE_INCLUDES",
+        ),
         "_LIBCPP_HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE",
         "_LIBCPP_ASSERTION_SEMANTIC_DEFAULT=_LIBCPP_ASSERTION_SEMANTIC_IGNORE",
         *(f"_LIBCPP_HAS_{name}=0" for name in _LIBCXX_OFF),
