@@ -18,9 +18,185 @@ kernels:
       group_stride: i64
     builds:
       - toolchain: triton
-        source: precast_kernels.fp4.blocking_triton:block_scales
+        source: precast_kernels.fp4.rearrange_triton:block_scales
         constants: {TILES: 4}
         grid: cdiv(planes * cdiv(rows, 128) * cdiv(groups, 4), TILES)
+
+  mxfp4_shuffle_weights:
+    args:
+      packed: {type: byte*, align: 16, shape: [rows, width]}
+      shuffled: {type: byte*, align: 16, output: true}
+      rows: {type: i32, host: true}
+      width: {type: i32, multiple_of: 32}
+    builds:
+      - toolchain: triton
+        source: precast_kernels.fp4.rearrange_triton:shuffle_weights
+        constants: {BYTES: 256}
+        grid: rows // 16 * cdiv(width, BYTES)
+
+  mxfp4_shuffle_scales:
+    args:
+      scales: {type: byte*, shape: [rows, groups], strides: [row_stride, group_stride]}
+      shuffled: {type: byte*, align: 16, output: true}
+      rows: i32
+      groups: i32
+      row_stride: i64
+      group_stride: i64
+    builds:
+      - toolchain: triton
+        source: precast_kernels.fp4.rearrange_triton:shuffle_scales
+        grid: cdiv(rows, 256) * cdiv(groups, 8)
+
+  fp4_quantize:
+    args:
+      x: {type: $dtype*, align: 16}
+      packed: {type: byte*, align: 16, output: true}
+      scales: {type: byte*, output: true}
+      global_scale_tensor: {type: f32*, optional: true}
+      global_scale: f32
+      groups: i64
+    axes: {fp4_format: [mxfp4, nvfp4], dtype: [bf16, f16, f32]}
+    builds:
+      - &quantize
+        when: {fp4_format: mxfp4}
+        toolchain: cuda
+        source: precast_kernels.fp4.convert:quantize<INPUT, SIZE>
+        constants: {INPUT: $dtype, SIZE: 32}
+        block: 256
+        grid: cdiv(groups, 256)
+      - <<: *quantize
+        when: {fp4_format: nvfp4}
+        constants: {INPUT: $dtype, SIZE: 16}
+
+  fp4_dequantize:
+    args:
+      packed: {type: byte*, align: 16}
+      scales: byte*
+      out: {type: $dtype*, align: 16, output: true}
+      words: i64
+      group: i32
+    axes: {dtype: [bf16, f16, f32, f64]}
+    builds:
+      - toolchain: cuda
+        source: precast_kernels.fp4.convert:dequantize<OUTPUT>
+        constants: {OUTPUT: $dtype}
+        block: 256
+        grid: cdiv(words, 256)
+
+  # fp4_gemm/launch.py says what the arguments mean, and fp4_gemm/plan.py the constants.
+  mxfp4_gemm_prequant:
+    args: &gemm_args
+      x: {type: byte*, align: 16}
+      x_scales: byte*
+      w: {type: byte*, align: 16}
+      w_scales: byte*
+      out: {type: $dtype*, output: true}
+      partials: {type: f32*, output: true, optional: true}
+      alpha_tensor: {type: f32*, optional: true}
+      alpha: f32
+      tokens: i32
+      rows: i32
+      depth: {type: i32, multiple_of: 64}
+      planes: i32
+      split: i32
+      x_plane_stride: {type: i64, multiple_of: 16}
+      xs_plane_stride: i64
+      xs_row_stride: i64
+      xs_group_stride: i64
+      xs_blocked: i32
+      w_plane_stride: {type: i64, multiple_of: 16}
+      ws_plane_stride: i64
+      ws_row_stride: i64
+      ws_group_stride: i64
+      ws_blocked: i32
+      token_stride: i64
+      row_stride: i64
+    axes: {dtype: bf16}
+    builds:
+      - &gemm_cute
+        targets: [sm90]
+        toolchain: cute
+        source: precast_kernels.fp4_gemm.product_cute:Product
+        constants: &prequant_cute {FORMAT: mxfp4, FUSED: false, MAX_SPLIT: 8, CLUSTERED: true}
+        configs:
+          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 5, STAGE_NS: 280, stages: 4}}
+          32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 3, STAGE_NS: 400, stages: 4}}
+          64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STAGE_NS: 800, stages: 4}}
+          128x128: {constants: {TOKENS: 128, ROWS: 128, RESIDENT: 1, STAGE_NS: 1250, stages: 4}}
+      - &gemm_hip
+        targets: [gfx950]
+        toolchain: hip
+        source: precast_kernels.fp4_gemm.product:product<INPUT, TOKENS, ROWS, WAVES>
+        constants: {INPUT: u8, MAX_SPLIT: 4, RESIDENT: 2}
+        block: 64 * WAVES
+        grid: &gemm_grid split * cdiv(tokens, TOKENS) * cdiv(rows, ROWS) * planes
+        configs:
+          16x16: {constants: {TOKENS: 16, ROWS: 16, WAVES: 1, STAGE_NS: 100, RESIDENT: 8}}
+          16x64: {constants: {TOKENS: 16, ROWS: 64, WAVES: 4, STAGE_NS: 300}}
+          16x128: {constants: {TOKENS: 16, ROWS: 128, WAVES: 4, STAGE_NS: 550}}
+          32x32: {constants: {TOKENS: 32, ROWS: 32, WAVES: 1, STAGE_NS: 190, RESIDENT: 8}}
+          32x128: {constants: {TOKENS: 32, ROWS: 128, WAVES: 4, STAGE_NS: 600}}
+          32x192: {constants: {TOKENS: 32, ROWS: 192, WAVES: 6, STAGE_NS: 850}}
+      - &gemm_triton
+        toolchain: triton
+        source: precast_kernels.fp4_gemm.product_triton:product
+        constants: &prequant {FORMAT: mxfp4, FUSED: false, ROWS: 128, MAX_SPLIT: 8}
+        grid: *gemm_grid
+        options: {num_warps: 8}
+        configs:
+          16x128: &gemm16 {constants: {TOKENS: 16, STEP: 256, RESIDENT: 2, STAGE_NS: 350}}
+          128x128: {constants: {TOKENS: 128, STEP: 128, RESIDENT: 1, STAGE_NS: 600}}
+
+  mxfp4_gemm:
+    args:
+      <<: *gemm_args
+      x: {type: bf16*, align: 16}
+      x_scales: {type: byte*, optional: true}
+      w_scales: {type: byte*, align: 16}
+    axes: {dtype: bf16}
+    builds:
+      - <<: *gemm_cute
+        constants: {<<: *prequant_cute, FUSED: true}
+        configs:
+          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 3, STAGE_NS: 280, stages: 4}}
+          16x64: {constants: {TOKENS: 16, ROWS: 64, RESIDENT: 2, STAGE_NS: 330, stages: 4}}
+          32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 2, STAGE_NS: 420, stages: 3}}
+          32x128: {constants: {TOKENS: 32, ROWS: 128, RESIDENT: 1, STAGE_NS: 650, stages: 4}}
+          64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STAGE_NS: 850, stages: 3}}
+      - <<: *gemm_hip
+        constants: {INPUT: bf16, MAX_SPLIT: 4, RESIDENT: 2}
+      - <<: *gemm_triton
+        constants: {<<: *prequant, FUSED: true}
+        configs:
+          16x128: *gemm16
+          64x128: {constants: {TOKENS: 64, STEP: 128, RESIDENT: 1, STAGE_NS: 700}}
+
+  nvfp4_gemm:
+    args: *gemm_args
+    axes: {dtype: [f16, bf16]}
+    builds:
+      - <<: *gemm_cute
+        constants: {<<: *prequant_cute, FORMAT: nvfp4}
+      - <<: *gemm_triton
+        targets: [gfx950]
+        constants: {<<: *prequant, FORMAT: nvfp4, NATIVE: false}
+      - <<: *gemm_triton
+        constants: {<<: *prequant, FORMAT: nvfp4}
+
+  fp4_gemm_join:
+    args:
+      partials: {type: f32*, shape: [split, size]}
+      out: {type: $dtype*, output: true}
+      alpha_tensor: {type: f32*, optional: true}
+      alpha: f32
+      split: i32
+      size: i64
+    axes: {dtype: [f16, bf16]}
+    builds:
+      - toolchain: triton
+        source: precast_kernels.fp4_gemm.product_triton:join_parts
+        constants: {BLOCK: 512}
+        grid: cdiv(size, BLOCK)
 
   # ROWS, RESIDENT and START_COST are what fp4_indexer/plan.py knows of a config.
   fp4_indexer_prefill:

@@ -38,6 +38,15 @@ def check_contiguous(name: str, tensor: Tensor) -> None:
         raise ArgumentValueError(f"{name} must be contiguous, and has strides {tensor.stride()}")
 
 
+def check_aligned(**tensors: Tensor) -> None:
+    for name, tensor in tensors.items():
+        if tensor.data_ptr() % 16:
+            raise ArgumentValueError(
+                f"{name} must start at a multiple of 16 bytes, and starts at "
+                f"{tensor.data_ptr():#x}; clone it"
+            )
+
+
 def check_writable(name: str, tensor: Tensor) -> None:
     """An expanded tensor has one place for many elements, which a kernel would race to write."""
     if any(size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)):

@@ -31,9 +31,13 @@ def sass(record):
     return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
 
 
+def words_of(record):
+    return memoryview(content := record.binary.read())[: len(content) // 4 * 4].cast("I")
+
+
 def has_fp4_mfma(record):
     """`v_mfma_scale` is a `v_mfma_ld_scale` word pair, then an f8f6f4 MFMA with format 4 twice."""
-    words = memoryview(content := record.binary.read())[: len(content) // 4 * 4].cast("I")
+    words = words_of(record)
     return any(
         words[i] >> 16 == 0xD3AC
         and words[i + 2] >> 16 in (0xD3AD, 0xD3AE)
@@ -69,3 +73,17 @@ def test_the_indexer_uses_the_scaled_mfma_for_mxfp4():
 def test_the_indexer_uses_hoppers_tensor_cores():
     for record in records("sm90", "fp4_indexer"):
         assert ("HGMMA" if record.constants["ROWS"] >= 64 else "HMMA") in sass(record), record
+
+
+@pytest.mark.parametrize(("target", "mma"), [("sm90", "HGMMA"), *NATIVE_FP4.items()])
+def test_the_products_use_the_tensor_cores(target, mma):
+    for record in records(target, "mxfp4_gemm") + records(target, "nvfp4_gemm"):
+        assert re.search(mma, sass(record)), record
+
+
+def test_the_hip_product_has_the_scaled_mfma_and_16_byte_loads():
+    for record in records("gfx950", "mxfp4_gemm"):
+        assert record.toolchain == "hip"
+        assert has_fp4_mfma(record), record
+        # global_load_dwordx4: the FLAT encoding, opcode 23, in the global segment
+        assert any(word & 0xFDFCC000 == 0xDC5C8000 for word in words_of(record)), record

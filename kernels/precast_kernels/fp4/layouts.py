@@ -1,7 +1,10 @@
-"""NVIDIA's blocked layout of scales: 512-byte tiles of 128 rows by 4 groups.
+"""The layouts that tensor cores read.
 
-Within a tile, scale (m, g) is at byte 16·(m % 32) + 4·(m // 32) + g. Tiles follow each other by
-group, then by row, then by plane.
+NVIDIA's blocked scales are 512-byte tiles of 128 rows by 4 groups. Within a tile, scale (m, g) is
+at byte 16·(m % 32) + 4·(m // 32) + g. Tiles follow each other by group, by row, then by plane.
+
+AMD's shuffled weights are 256-byte tiles of 16 rows by 16 bytes, and its shuffled scales are
+256-byte tiles of 32 rows by 8 groups. Both follow each other along K first.
 """
 
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from precast import ArgumentValueError
-from precast_kernels.arithmetic import cdiv
+from precast_kernels.arithmetic import cdiv, round_up
 
 Six = tuple[int, int, int, int, int, int]
 
@@ -59,3 +62,15 @@ class Blocked:
 def _as_view(storage: Six) -> Six:
     plane, row_tile, group_tile, row, quarter, group = storage
     return row, quarter, row_tile, group, group_tile, plane
+
+
+def check_shuffled_shape(name: str, packed: Tensor) -> None:
+    if packed.dim() != 2 or packed.shape[0] % 16 or packed.shape[1] % 32:
+        raise ArgumentValueError(
+            f"{name} must have shape [N, K/2] with N a multiple of 16 and K of 64, "
+            f"not {list(packed.shape)}"
+        )
+
+
+def shuffled_scales_shape(rows: int, groups: int) -> tuple[int, int]:
+    return round_up(rows, 256), round_up(groups, 8)

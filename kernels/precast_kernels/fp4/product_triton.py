@@ -1,4 +1,4 @@
-"""The product of two tiles of packed FP4, for Triton kernels."""
+"""Tiles of packed FP4 in Triton kernels: making, widening and multiplying them."""
 
 import triton
 import triton.language as tl
@@ -45,3 +45,20 @@ def scaled_product(
             b_scales = b_scales.to(tl.float8e4nv, bitcast=True)
         result = tl.dot_scaled(a, a_scales, "e2m1", b.T, b_scales, "e2m1", total)
     return result
+
+
+@triton.jit
+def quantize_mxfp4(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """A tile `[rows, K]` to packed values and scale bytes, by the steps of quantize.cuh."""
+    rows: tl.constexpr = x.shape[0]
+    groups: tl.constexpr = x.shape[1] // 32
+    bits = x.to(tl.float32).to(tl.int32, bitcast=True).reshape(rows, groups, 32)
+    largest = tl.minimum(tl.max(bits & 0x7FFFFFFF, axis=2), 0x7F800000)
+    scales = tl.maximum(((largest + 0x200000) >> 23) - 2, 0)
+    inverse = ((254 - scales) << 23).to(tl.float32, bitcast=True)
+    size = (bits & 0x7FFFFFFF).to(tl.float32, bitcast=True) * inverse[:, :, None]
+    line = tl.minimum(tl.minimum(size * 2 + 8388608.0, size + 8388610.0), size * 0.5 + 8388612.0)
+    codes = (line.to(tl.int32, bitcast=True) & 7) | (bits >> 28 & 8)
+    low, high = codes.reshape(rows, 16 * groups, 2).split()
+    # Under a NaN scale, the codes don't matter.
+    return (low | high << 4).to(tl.uint8), tl.where(largest == 0x7F800000, 255, scales).to(tl.uint8)

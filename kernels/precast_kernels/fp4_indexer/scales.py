@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from precast_kernels.binaries import library
-from precast_kernels.fp4.blocking import block_scales
+from precast_kernels.fp4.rearrange import block_scales
 from precast_kernels.fp4.formats import get_format
 from precast_kernels.fp4.layouts import Blocked, Six
 from precast_kernels.fp4_indexer.plan import HEAD_DIM, PAGE

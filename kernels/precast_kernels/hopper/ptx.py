@@ -3,18 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cutlass import Float32, Int32, Int64, Uint32
+from cutlass import Float32, Int32, Int64, Uint32, select_
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
 _CONSTRAINTS = {Int32: "r", Uint32: "r", Int64: "l", Float32: "f"}
 
 
-def asm(code: str, results: Sequence[Any], *operands: Any, pure: bool = True) -> list[Any]:
-    """`$0`, `$1`... are the results and then the operands. Unless `pure`, it keeps its order."""
+def asm(
+    code: str, results: Sequence[Any], *operands: Any, pure: bool = True, in_place: bool = False
+) -> list[Any]:
+    """`$0`, `$1`... are the results and then the operands. Unless `pure`, it keeps its order.
+
+    With `in_place`, each result starts as the operand of the same number, in the same register.
+    """
     types = [result.mlir_type for result in results]
     constraints = [f"={_CONSTRAINTS[result]}" for result in results]
     constraints += [_CONSTRAINTS[type(operand)] for operand in operands]
+    if in_place:
+        constraints[len(results) : 2 * len(results)] = map(str, range(len(results)))
     output = llvm.inline_asm(
         ir.Type.parse(f"!llvm.struct<({', '.join(map(str, types))})>")
         if len(types) > 1
@@ -45,6 +52,13 @@ def copy_to_shared(to: Any, address: Any, size: Any, barrier: Any) -> None:
     asm(code, [], Int32(to), Int64(address), Int32(size), Int32(barrier.toint()), pure=False)
 
 
+def copy_async(to: Any, address: Any, size: int, inside: Any) -> None:
+    """Starts one thread's copy of 4 or 16 bytes. Unless `inside`, it writes zeros, unread."""
+    cache = "cg.shared.global.L2::256B" if size == 16 else "ca.shared.global.L2::128B"
+    operands = Int32(to), Int64(address), Int32(select_(inside, size, 0))
+    asm(f"cp.async.{cache} [$0], [$1], {size}, $2;", [], *operands, pure=False)
+
+
 def ring_position(count: Any, stages: int) -> tuple[Any, Any]:
     """The stage of a ring's item number `count`, and the phase of its barriers."""
     return Int32(Uint32(count) % stages), Int32(Uint32(count) // stages % 2)
@@ -58,6 +72,37 @@ def store_shared_16_bytes(address: Any, words: Sequence[Any]) -> None:
     asm("st.shared.v4.u32 [$0], {$1, $2, $3, $4};", [], Int32(address), *words, pure=False)
 
 
+def load_shared(address: Any, kind: str = "u32") -> Any:
+    result = Float32 if kind == "f32" else Uint32
+    return asm(f"ld.shared.{kind} $0, [$1];", [result], Int32(address), pure=False)[0]
+
+
+def store_shared(address: Any, value: Any, kind: str = "b32") -> None:
+    asm(f"st.shared.{kind} [$0], $1;", [], Int32(address), value, pure=False)
+
+
+def load_from_cluster(address: Any, rank: Any) -> list[Any]:
+    """Four floats from the shared memory of the cluster's block `rank`."""
+    code = """{
+        .reg .b32 there;
+        mapa.shared::cluster.u32 there, $4, $5;
+        ld.shared::cluster.v4.f32 {$0, $1, $2, $3}, [there];
+    }"""
+    return asm(code, [Float32] * 4, Int32(address), Int32(rank), pure=False)
+
+
+def store_matrices(address: Any, words: Sequence[Any]) -> None:
+    """Four 8 × 8 matrices of halves. Lane l names the place of row l % 8 of matrix l // 8."""
+    code = "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], {$1, $2, $3, $4};"
+    asm(code, [], Int32(address), *words, pure=False)
+
+
+def load_matrices(address: Any, transposed: bool = False) -> list[Any]:
+    """The reverse of `store_matrices`."""
+    code = f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * transposed}.shared.b16"
+    return asm(code + " {$0, $1, $2, $3}, [$4];", [Uint32] * 4, Int32(address), pure=False)
+
+
 def permute_bytes(low: Any, high: Any, selector: Any) -> Any:
     """Each nibble of `selector` picks one of the eight bytes."""
     operands = map(Uint32, (low, high, selector))
@@ -68,8 +113,8 @@ def multiply_bf16x2(a: Any, b: Any) -> Any:
     return asm("mul.rn.bf16x2 $0, $1, $2;", [Uint32], Uint32(a), Uint32(b))[0]
 
 
-def pack_bf16x2(low: Any, high: Any) -> Any:
-    return asm("cvt.rn.bf16x2.f32 $0, $2, $1;", [Uint32], Float32(low), Float32(high))[0]
+def pack_pair(low: Any, high: Any, dtype: str = "bf16") -> Any:
+    return asm(f"cvt.rn.{dtype}x2.f32 $0, $2, $1;", [Uint32], Float32(low), Float32(high))[0]
 
 
 def mma_16x8x16(a: Sequence[Any], b: Sequence[Any], total: Sequence[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Widens FP4 to bf16 in registers, exactly, for a GPU with no FP4 tensor cores.
+"""Widens FP4 to 16 bits in registers, exactly, for a GPU with no FP4 tensor cores.
 
 A word of eight values becomes four pairs: pair i holds values i and i + 4. That order costs no
 shuffling, and a dot product doesn't mind it as long as both of its sides have it.
@@ -11,6 +11,7 @@ from cutlass import Uint32
 
 from precast_kernels.hopper import ptx
 
+F16_GAIN = 2.0**7
 _TWO_TO_126 = 0x7E807E80
 
 
@@ -56,6 +57,33 @@ def chunk_factors(fp4_format: str, scales: Any, chunk: Any) -> list[Any]:
     }"""
     first, second = ptx.asm(code, [Uint32] * 2, scales >> Uint32(chunk % 2 * 16))
     return [first, first, second, second]
+
+
+def widen_nvfp4_to_f16(words: Sequence[Any], scales: Any) -> list[Any]:
+    """The sixteen pairs of a chunk, F16_GAIN times too small. Its two scales are in `scales`.
+
+    Unlike bf16, fp16 has room for every E4M3 scale with a single multiply.
+    """
+    code = """{
+        .reg .b16 both, unused, low, high; .reg .b32 halves;
+        mov.b32 {both, unused}, $2;
+        cvt.rn.f16x2.e4m3x2 halves, both;
+        mul.rn.f16x2 halves, halves, $3;
+        mov.b32 {low, high}, halves;
+        mov.b32 $0, {low, low}; mov.b32 $1, {high, high};
+    }"""
+    factors = ptx.asm(code, [Uint32] * 2, scales, Uint32(0x58005800))  # times 2^7
+    merge = "lop3.b32 $0, $1, $2, 0x80808080, 0xE4;"  # each byte's top bit from the first
+    pairs = []
+    for i, word in enumerate(words):
+        # With its sign at bit 7 and its magnitude at bits 1 to 3, a byte is the upper half of an
+        # fp16 that is 2^-14 times the value.
+        even = ptx.asm(merge, [Uint32], word << 4, word << 1)[0]
+        odd = ptx.asm(merge, [Uint32], word, word >> 3)[0]
+        for spread in (even << 8, odd << 8, even, odd):
+            tiny = spread & Uint32(0x8E008E00)
+            pairs += ptx.asm("mul.rn.f16x2 $0, $1, $2;", [Uint32], tiny, factors[i // 2])
+    return pairs
 
 
 class Shortcut(NamedTuple):

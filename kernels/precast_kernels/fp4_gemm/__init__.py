@@ -1,0 +1,1 @@
+"""The MXFP4 and NVFP4 matrix products."""

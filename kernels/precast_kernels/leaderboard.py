@@ -1,0 +1,35 @@
+"""The products, taking the tuples of GPU MODE's leaderboards as they come."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from precast import ArgumentValueError
+from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES
+from precast_kernels.fp4_gemm.mxfp4 import mxfp4_gemm
+from precast_kernels.fp4_gemm.nvfp4 import nvfp4_gemm
+from precast_kernels.validation import check_dtype
+
+
+def mxfp4_mm(data: Sequence[Tensor]) -> Tensor:
+    """Takes `(a, b, b_q, b_shuffle, b_scale_sh)`."""
+    if len(data) != 5:
+        raise ArgumentValueError(f"data must hold 5 tensors, not {len(data)}")
+    a, _, _, b_shuffle, b_scale_sh = data
+    check_dtype("a", a, (torch.bfloat16,))
+    check_dtype("b_shuffle", b_shuffle, PACKED_DTYPES)
+    check_dtype("b_scale_sh", b_scale_sh, MXFP4.scale_dtypes)
+    weights = [tensor.view(torch.uint8).contiguous() for tensor in (b_shuffle, b_scale_sh)]
+    return mxfp4_gemm(a.contiguous(), *weights)
+
+
+def nvfp4_mm(data: Sequence[Tensor]) -> Tensor:
+    """Fills and returns `c` of `(a, b, sfa, sfb, c)` or `(…, sfa_blocked, sfb_blocked, c)`."""
+    if len(data) not in (5, 7):
+        raise ArgumentValueError(f"data must hold 5 or 7 tensors, not {len(data)}")
+    a, b, *_, sfa, sfb, c = data
+    check_dtype("a", a, PACKED_DTYPES)
+    check_dtype("sfa", sfa, NVFP4.scale_dtypes)
+    check_dtype("sfb", sfb, NVFP4.scale_dtypes)
+    return nvfp4_gemm(a, b, sfa.to(a.device), sfb.to(a.device), c)
