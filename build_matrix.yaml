@@ -119,10 +119,10 @@ kernels:
         source: precast_kernels.fp4_gemm.product_cute:Product
         constants: &prequant_cute {FORMAT: mxfp4, FUSED: false, MAX_SPLIT: 8, CLUSTERED: true}
         configs:
-          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 5, STAGE_NS: 280, stages: 4}}
+          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 4, STAGE_NS: 280, stages: 4}}
           32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 3, STAGE_NS: 400, stages: 4}}
           64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STAGE_NS: 800, stages: 4}}
-          128x128: {constants: {TOKENS: 128, ROWS: 128, RESIDENT: 1, STAGE_NS: 1250, stages: 4}}
+          128x128: {constants: {TOKENS: 128, ROWS: 128, RESIDENT: 1, STAGE_NS: 1250, stages: 3}}
       - &gemm_hip
         targets: [gfx950]
         toolchain: hip

@@ -26,7 +26,7 @@ UNIT = "unit.cu"
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)[>"]', re.M)
 _NAME = re.compile(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", re.A)
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
-# Each type, and the header that declares it, as CUDA spells them.
+# Each type, and the header that declares it.
 _TYPES = {
     **{f"i{bits}": (f"signed {name}", None) for bits, name in _INTEGERS.items()},
     **{f"u{bits}": (f"unsigned {name}", None) for bits, name in _INTEGERS.items()},
@@ -38,6 +38,13 @@ _TYPES = {
     "bf16": ("__nv_bfloat16", "cuda_bf16.h"),
     "f8e4m3": ("__nv_fp8_e4m3", "cuda_fp8.h"),
     "f8e5m2": ("__nv_fp8_e5m2", "cuda_fp8.h"),
+}
+_AMD_TYPES = {
+    **_TYPES,
+    "f16": ("__half", "hip/hip_fp16.h"),
+    "bf16": ("__hip_bfloat16", "hip/hip_bf16.h"),
+    "f8e4m3": ("__hip_fp8_e4m3", "hip/hip_fp8.h"),
+    "f8e5m2": ("__hip_fp8_e5m2", "hip/hip_fp8.h"),
 }
 # As prelude/signature.h tells them apart. The rest are integers, or travel as their bits.
 _KINDS = {"f32": "floating", "f64": "floating", "f16": "half", "bf16": "bfloat", "byte": "any"}
@@ -123,7 +130,8 @@ def _read_with_includes(source: Path, search: list[Path]) -> dict[Path, bytes]:
 
 
 def _constants(job: Job, text: str) -> Iterator[str]:
-    types = {k: _TYPES[v] for k, v in job.constants.items() if isinstance(v, str) and v in DTYPES}
+    names = _AMD_TYPES if job.target.vendor == "amd" else _TYPES
+    types = {k: names[v] for k, v in job.constants.items() if isinstance(v, str) and v in DTYPES}
     yield from (f"#include <{header}>" for _, header in types.values() if header)
     for name, value in job.constants.items():
         if name in types:

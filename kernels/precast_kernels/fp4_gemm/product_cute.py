@@ -16,6 +16,8 @@ from precast_kernels.hopper import ptx, wgmma
 from precast_kernels.hopper.widening import F16_GAIN
 
 OCTET_BYTES = 8 * 128 * 2  # half a stage of eight tokens, widened
+# Of widened tokens. A warp that fills one knows only that the product three halves back is over.
+BUFFERS = 3
 
 
 class Arguments(NamedTuple):
@@ -49,7 +51,8 @@ class Product:
         self.dtype, self.gain = ("f16", F16_GAIN**2) if FORMAT == "nvfp4" else ("bf16", 1.0)
         self.x_start = 2 * self.warps * self.w.size
         self.stage_bytes = self.x_start + self.octets * self.x.size
-        self.ring_start = 2 * self.octets * OCTET_BYTES
+        self.planning = planning
+        self.ring_start = BUFFERS * self.octets * OCTET_BYTES
         self.pitch = 4 * (ROWS + 4)  # of a token's sums, padded for the banks
         self.shared = max(self.ring_start + stages * self.stage_bytes, TOKENS * self.pitch)
 
@@ -163,7 +166,7 @@ class Product:
     def multiply_half(self, a: Arguments, shared: Any, stage: Any, half: int, total: Any) -> None:
         slot, warp = self.slot(shared, stage), cute.arch.thread_idx()[0] // 32
         inside = 8 * stage + 4 * half + cute.arch.lane_idx() % 4 < a.depth >> 5
-        widened = shared + half * self.octets * OCTET_BYTES
+        widened = shared + Int32(Uint32(2 * stage + half) % BUFFERS) * self.octets * OCTET_BYTES
         for octet in self.my_octets():
             self.widen_tokens(slot, widened, octet, half, inside)
         weights = cute.make_rmem_tensor((2, 16), Uint32)
@@ -171,8 +174,8 @@ class Product:
             for j, pair in enumerate(self.w.read(slot + (2 * warp + i) * self.w.size, half, inside)):
                 weights[i, j] = pair
         wgmma.pin(weights)
-        cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
-        wgmma.wait()  # past the barrier, any warp may overwrite the other half's tokens
+        if not self.planning.get('nofence'):
+          cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
         cute.arch.sync_threads()
         tokens = wgmma.descriptor(widened, leading=128, stride=OCTET_BYTES)
         wgmma.begin()
@@ -180,6 +183,7 @@ class Product:
             operand = [weights[4 * step + i] for i in range(4)]
             wgmma.multiply(total, operand, tokens + 16 * step, self.dtype)
         wgmma.commit()
+        wgmma.wait(1)
 
     @cute.jit
     def widen_tokens(

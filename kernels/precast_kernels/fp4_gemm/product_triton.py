@@ -46,7 +46,8 @@ def product(
     part, tile = tl.program_id(0) % split, tl.program_id(0) // split
     plane = (tile // token_tiles // row_tiles).to(tl.int64)
     token = tile % token_tiles * TOKENS + tl.arange(0, TOKENS)
-    row = tile // token_tiles % row_tiles * ROWS + tl.arange(0, ROWS)
+    first_row = tile // token_tiles % row_tiles * ROWS
+    row = first_row + tl.arange(0, ROWS)
     # A row past the end reads the last one, and its result is dropped.
     x_row, w_row = tl.minimum(token, tokens - 1)[:, None], tl.minimum(row, rows - 1)[:, None]
     x, x_scales = x + plane * x_plane_stride, x_scales + plane * xs_plane_stride
@@ -73,12 +74,15 @@ def product(
         a, a_scales = tl.load(w + at, byte < width, 0), tl.load(w_scales + scales_at, inside, 0)
         total = scaled_product(a, a_scales, b, b_scales, total, NATIVE)
     wanted = (row < rows)[:, None] & (token < tokens)[None, :]
-    at = row[:, None] * row_stride + token[None, :] * token_stride
+    # A row's stride is 1 or the smaller side, so a tile's own offsets fit 32 bits.
+    start = (part * planes + plane) * tokens * rows + first_row * row_stride
+    start += token[None, :] * token_stride
+    within = tl.arange(0, ROWS)[:, None] * row_stride.to(tl.int32)
     if split == 1:
         result = (total * _alpha(alpha, alpha_tensor)).to(out.dtype.element_ty)
-        tl.store(out + plane * tokens * rows + at, result, wanted)
+        tl.store(out + start + within, result, wanted)
     else:
-        tl.store(partials + (part * planes + plane) * tokens * rows + at, total, wanted)
+        tl.store(partials + start + within, total, wanted)
 
 
 @triton.jit
