@@ -119,10 +119,10 @@ kernels:
         source: precast_kernels.fp4_gemm.product_cute:Product
         constants: &prequant_cute {FORMAT: mxfp4, FUSED: false, MAX_SPLIT: 8, CLUSTERED: true}
         configs:
-          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 4, STAGE_NS: 280, stages: 4}}
-          32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 3, STAGE_NS: 400, stages: 4}}
-          64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STAGE_NS: 800, stages: 4}}
-          128x128: {constants: {TOKENS: 128, ROWS: 128, RESIDENT: 1, STAGE_NS: 1250, stages: 3}}
+          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 4, STEP_NS: 140, stages: 4}}
+          32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 3, STEP_NS: 200, stages: 4}}
+          64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STEP_NS: 400, stages: 4}}
+          128x128: {constants: {TOKENS: 128, ROWS: 128, RESIDENT: 1, STEP_NS: 625, stages: 3}}
       - &gemm_hip
         targets: [gfx950]
         toolchain: hip
@@ -131,12 +131,12 @@ kernels:
         block: 64 * WAVES
         grid: &gemm_grid split * cdiv(tokens, TOKENS) * cdiv(rows, ROWS) * planes
         configs:
-          16x16: {constants: {TOKENS: 16, ROWS: 16, WAVES: 1, STAGE_NS: 100, RESIDENT: 8}}
-          16x64: {constants: {TOKENS: 16, ROWS: 64, WAVES: 4, STAGE_NS: 300}}
-          16x128: {constants: {TOKENS: 16, ROWS: 128, WAVES: 4, STAGE_NS: 550}}
-          32x32: {constants: {TOKENS: 32, ROWS: 32, WAVES: 1, STAGE_NS: 190, RESIDENT: 8}}
-          32x128: {constants: {TOKENS: 32, ROWS: 128, WAVES: 4, STAGE_NS: 600}}
-          32x192: {constants: {TOKENS: 32, ROWS: 192, WAVES: 6, STAGE_NS: 850}}
+          16x16: {constants: {TOKENS: 16, ROWS: 16, WAVES: 1, STEP_NS: 50, RESIDENT: 8}}
+          16x64: {constants: {TOKENS: 16, ROWS: 64, WAVES: 4, STEP_NS: 150}}
+          16x128: {constants: {TOKENS: 16, ROWS: 128, WAVES: 4, STEP_NS: 275}}
+          32x32: {constants: {TOKENS: 32, ROWS: 32, WAVES: 1, STEP_NS: 95, RESIDENT: 8}}
+          32x128: {constants: {TOKENS: 32, ROWS: 128, WAVES: 4, STEP_NS: 300}}
+          32x192: {constants: {TOKENS: 32, ROWS: 192, WAVES: 6, STEP_NS: 425}}
       - &gemm_triton
         toolchain: triton
         source: precast_kernels.fp4_gemm.product_triton:product
@@ -144,8 +144,8 @@ kernels:
         grid: *gemm_grid
         options: {num_warps: 8}
         configs:
-          16x128: &gemm16 {constants: {TOKENS: 16, STEP: 256, RESIDENT: 2, STAGE_NS: 350}}
-          128x128: {constants: {TOKENS: 128, STEP: 128, RESIDENT: 1, STAGE_NS: 600}}
+          16x128: &gemm16 {constants: {TOKENS: 16, STEP: 256, RESIDENT: 2, STEP_NS: 175}}
+          128x128: {constants: {TOKENS: 128, STEP: 128, RESIDENT: 1, STEP_NS: 300}}
 
   mxfp4_gemm:
     args:
@@ -158,18 +158,18 @@ kernels:
       - <<: *gemm_cute
         constants: {<<: *prequant_cute, FUSED: true}
         configs:
-          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 3, STAGE_NS: 280, stages: 4}}
-          16x64: {constants: {TOKENS: 16, ROWS: 64, RESIDENT: 2, STAGE_NS: 330, stages: 4}}
-          32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 2, STAGE_NS: 420, stages: 3}}
-          32x128: {constants: {TOKENS: 32, ROWS: 128, RESIDENT: 1, STAGE_NS: 650, stages: 4}}
-          64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STAGE_NS: 850, stages: 3}}
+          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 3, STEP_NS: 140, stages: 4}}
+          16x64: {constants: {TOKENS: 16, ROWS: 64, RESIDENT: 2, STEP_NS: 165, stages: 4}}
+          32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 2, STEP_NS: 210, stages: 3}}
+          32x128: {constants: {TOKENS: 32, ROWS: 128, RESIDENT: 1, STEP_NS: 325, stages: 4}}
+          64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STEP_NS: 425, stages: 3}}
       - <<: *gemm_hip
         constants: {INPUT: bf16, MAX_SPLIT: 4, RESIDENT: 2}
       - <<: *gemm_triton
         constants: {<<: *prequant, FUSED: true}
         configs:
           16x128: *gemm16
-          64x128: {constants: {TOKENS: 64, STEP: 128, RESIDENT: 1, STAGE_NS: 700}}
+          64x128: {constants: {TOKENS: 64, STEP: 128, RESIDENT: 1, STEP_NS: 350}}
 
   nvfp4_gemm:
     args: *gemm_args
@@ -425,3 +425,118 @@ kernels:
         source: precast_kernels.sparse_index.csr:list_work<THREADS>
         constants: {THREADS: 512}
         grid: min(cdiv(heads * rows, THREADS), 64)
+
+  # Sol-Attn's strides are in bytes. `alignment` divides them all, and the addresses of Q, K and V.
+  sol_summaries:
+    args:
+      k: &tokens {type: bf16*, align: $alignment}
+      v: *tokens
+      key_means: &results {type: bf16*, align: 16, output: true}
+      value_sums: *results
+      batch: {type: i32, host: true}
+      keys: i32
+      heads_k: i32
+      k_item: &stride {type: i64, multiple_of: $alignment}
+      k_token: *stride
+      k_head: *stride
+      v_item: *stride
+      v_token: *stride
+      v_head: *stride
+    axes: &alignments {alignment: [16, 2]}
+    builds:
+      - toolchain: triton
+        source: precast_kernels.sol.prepare_triton:summarize
+        options: {num_warps: 8}
+        grid: batch * cdiv(keys, 64) * heads_k
+
+  sol_moments:
+    args:
+      key_means: {type: bf16*, align: 16, shape: [batch, blocks, heads_k, 128]}
+      moments: {type: f32*, align: 16, output: true}
+      batch: {type: i32, host: true}
+      blocks: i32
+      heads_k: i32
+    builds:
+      - toolchain: triton
+        source: precast_kernels.sol.prepare_triton:find_moments
+        options: {num_warps: 8}
+        grid: batch * heads_k
+
+  sol_thresholds:
+    args:
+      q: *tokens
+      key_means: &summaries {type: bf16*, align: 16}
+      moments: {type: f32*, align: 16}
+      thresholds: {type: f32*, output: true}
+      batch: {type: i32, host: true}
+      queries: i32
+      blocks: i32
+      heads: i32
+      heads_k: i32
+      q_item: *stride
+      q_token: *stride
+      q_head: *stride
+      factor: f32
+      tau: f32
+    axes: {<<: *alignments, thresh_type: [diag, exact]}
+    builds:
+      - &thresholds
+        when: {thresh_type: diag}
+        toolchain: triton
+        source: precast_kernels.sol.prepare_triton:find_thresholds
+        constants: {TYPE: diag, BLOCKS: 1}
+        grid: batch * cdiv(queries, 64 * BLOCKS) * heads
+      - <<: *thresholds
+        when: {thresh_type: exact}
+        constants: {TYPE: exact, BLOCKS: 16}
+        options: {num_warps: 8}
+
+  sol_attention:
+    args:
+      q: *tokens
+      k: *tokens
+      v: *tokens
+      key_means: *summaries
+      value_sums: *summaries
+      thresholds: f32*
+      out: *results
+      lse: {type: f32*, output: true, optional: true}
+      routes: {type: i32*, align: 8, output: true, optional: true}
+      batch: i32
+      queries: i32
+      keys: i32
+      heads: i32
+      heads_k: i32
+      q_item: *stride
+      q_token: *stride
+      q_head: *stride
+      k_item: *stride
+      k_token: *stride
+      k_head: *stride
+      v_item: *stride
+      v_token: *stride
+      v_head: *stride
+      factor: f32
+      first_block: i32
+      sink_begin: i32
+      sink_end: i32
+    axes: *alignments
+    builds:
+      - &attention_cute
+        targets: [sm90]
+        when: {alignment: 16}
+        toolchain: cute
+        source: precast_kernels.sol.attention_cute:Attention
+        constants: {mma: warpgroup, teams: 3, slots: 7, resident: 1}
+      - <<: *attention_cute
+        targets: [sm120]
+        constants: {mma: warp, teams: 1, slots: 1, resident: 2}
+      - &attention_triton
+        targets: [gfx950]
+        toolchain: triton
+        source: precast_kernels.sol.attention_triton:attend
+        options: {num_warps: 4, num_stages: 1}
+        grid: batch * heads * cdiv(queries, 64)
+      - <<: *attention_triton
+        targets: [sm90, sm100, sm103, sm120]
+        options: {num_warps: 8, num_stages: 2}

@@ -21,6 +21,7 @@ _EXPORTS = {
     "fp4.rearrange": ("shuffle_mxfp4_scales", "shuffle_mxfp4_weight", "to_blocked"),
     "fp4_gemm.mxfp4": ("mxfp4_gemm", "mxfp4_gemm_prequant"),
     "fp4_gemm.nvfp4": ("nvfp4_gemm",),
+    "sol.op": ("sol_attn",),
     "sparse_index.topk": ("sparse_topk_select",),
     "sparse_index.csr": ("build_k2q_csr",),
     "sparse_index.reference": ("build_k2q_csr_torch_reference", "k2q_to_q2k", "q2k_to_k2q"),

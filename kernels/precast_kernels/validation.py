@@ -89,6 +89,12 @@ def integer(name: str, value: int, least: int = 0, most: int = INT32_MAX) -> int
     return value
 
 
+def real(name: str, value: float) -> float:
+    if not isinstance(value, numbers.Real | torch.SymFloat):
+        raise ArgumentTypeError(f"{name} must be a number, not {type(value).__name__}")
+    return float(value)
+
+
 def _is_integer_on_host(value: object) -> bool:
     if not isinstance(value, Tensor):
         return False

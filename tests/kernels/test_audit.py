@@ -87,3 +87,16 @@ def test_the_hip_product_has_the_scaled_mfma_and_16_byte_loads():
         assert has_fp4_mfma(record), record
         # global_load_dwordx4: the FLAT encoding, opcode 23, in the global segment
         assert any(word & 0xFDFCC000 == 0xDC5C8000 for word in words_of(record)), record
+
+
+@pytest.mark.parametrize(("target", "mma"), [("sm90", "HGMMA"), ("sm120", "HMMA.16816")])
+def test_sol_attn_loads_by_tma(target, mma):
+    code = sass(library().select("sol_attention", target, alignment=16).require())
+    assert "UTMALDG" in code
+    assert mma in code
+
+
+def test_two_blocks_of_sol_attn_fit_an_sm120():
+    used = library().select("sol_attention", "sm120", alignment=16).require().fields.data["resources"]
+    assert 2 * (used["shared"] + 1024) <= 100 * 1024  # the driver keeps 1 KiB for each block
+    assert used["registers"] * 32 * 3 <= 16384  # ten warps are three on some quarter of an SM

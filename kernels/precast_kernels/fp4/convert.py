@@ -1,7 +1,6 @@
 """The quantisers, and their inverse. On CPU tensors they run the reference."""
 
 import math
-import numbers
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from precast_kernels.binaries import library
 from precast_kernels.devices import runs_on_host
 from precast_kernels.fp4 import reference
 from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES, Format, get_format
-from precast_kernels.validation import check_dtype, check_one_device, check_shape
+from precast_kernels.validation import check_dtype, check_one_device, check_shape, real
 
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
@@ -112,9 +111,7 @@ def factor_argument(name: str, value: float | Tensor) -> tuple[float, Tensor | N
         if value.is_cpu and not torch.compiler.is_compiling():
             return float(value), None
         return 1.0, value.float()
-    if not isinstance(value, numbers.Real | torch.SymFloat):
-        raise ArgumentTypeError(f"{name} must be a number or a tensor, not {type(value).__name__}")
-    return float(value), None
+    return real(name, value), None
 
 
 def dense(tensor: Tensor) -> Tensor:

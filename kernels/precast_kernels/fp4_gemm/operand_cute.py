@@ -1,7 +1,8 @@
-"""How the Hopper product reads an operand: eight rows at a time, 256 values a stage.
+"""How a warp of the Hopper products reads an operand: by octets of rows, 128 values a step.
 
-Lane 4g + t of a warp works on row g, and on chunk t of each half of a stage; a chunk is 32
-values. The warp that copies eight rows also reads them, so only its own lanes need to agree.
+Lane 4g + t works on row g of an octet, and on chunk t of a step; a chunk is 32 values. The warp
+that copies an octet to shared memory also reads it, so only its own lanes need to agree. What lies
+past the last row or the end of K is never read, and comes out as zero.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ class Operand(NamedTuple):
     values: Any
     scales: Any
     count: Any
+    chunks: Any  # in a row
     plane_stride: Any
     scale_plane_stride: Any
     scale_row_stride: Any
@@ -25,110 +27,123 @@ class Operand(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """A lane's addresses in stage 0."""
+    """A lane's row in an octet, and its addresses at step 0."""
 
+    row: Any
     values: Any
     scales: Any
 
 
 class Packed:
-    """Row-major FP4. In shared memory, each half has 16 bytes a lane; then come 4 of scales."""
+    """Row-major FP4. In shared memory, an octet has 16 bytes a lane, then 4 more for scales."""
 
-    size = 2 * 512 + 128
-    chunk_stride = 16
+    size = 512 + 128
+    step_bytes = 64
 
     def __init__(self, fp4_format: str) -> None:
         self.format = fp4_format
         self.groups_per_chunk = 1 if fp4_format == "mxfp4" else 2
 
-    def cursor(self, side: Operand, plane: Any, row: Any, depth: Any) -> Cursor:
-        values = side.values.toint() + plane * side.plane_stride + Int64(row) * (depth // 2)
-        tiled = row // 128 * side.scale_row_stride + (row % 32 * 16 + row % 128 // 32 * 4)
-        within = Int64(cutlass.select_(side.blocked != 0, tiled, row * side.scale_row_stride))
-        scales = side.scales.toint() + plane * side.scale_plane_stride + within
-        return Cursor(values + cute.arch.lane_idx() % 4 * 16, scales)
-
-    def request(self, side: Operand, cursor: Cursor, stage: Any, chunks: Any, to: Any) -> None:
+    def cursor(self, side: Operand, plane: Any, top: Any) -> Cursor:
         lane = cute.arch.lane_idx()
-        for half in range(2):
-            first = 8 * stage + 4 * half
-            address = cursor.values + Int64(first) * self.chunk_stride
-            ptx.copy_async(to + 512 * half + 16 * lane, address, 16, first + lane % 4 < chunks)
-        self.request_scales(side, cursor, stage, chunks, to + 1024 + 4 * lane)
+        row = top + lane // 4
+        values = plane * side.plane_stride + (Int64(row) * side.chunks + lane % 4) * 16
+        tiled = (row >> 7) * side.scale_row_stride + ((row & 31) * 16 + (row >> 5 & 3) * 4)
+        scales = Int64(cutlass.select_(side.blocked != 0, tiled, row * side.scale_row_stride))
+        scales += plane * side.scale_plane_stride + lane % 4 * self.word_stride(side)
+        return Cursor(row, side.values.toint() + values, side.scales.toint() + scales)
+
+    def word_stride(self, side: Operand) -> Any:
+        """From one scale to the fourth after it."""
+        return Int64(cutlass.select_(side.blocked != 0, Int64(512), 4 * side.scale_group_stride))
+
+    def request(self, side: Operand, cursors: list[Cursor], step: Any, to: Any) -> None:
+        lane = cute.arch.lane_idx()
+        for i, cursor in enumerate(cursors):
+            inside = (cursor.row < side.count) & (4 * step + lane % 4 < side.chunks)
+            address = cursor.values + Int64(step) * self.step_bytes
+            ptx.copy_async(to + i * self.size + 16 * lane, address, 16, inside)
+        self.request_scales(side, cursors, step, to + 512 + 4 * lane)
 
     @cute.jit
-    def request_scales(self, side: Operand, cursor: Cursor, stage: Any, chunks: Any, to: Any) -> None:
-        """A row's four lanes take four of its scales each."""
-        step = side.scale_group_stride
-        first = 8 * self.groups_per_chunk * stage + 4 * (cute.arch.lane_idx() % 4)
-        end = cutlass.min(chunks, 8 * stage + 8) * self.groups_per_chunk
-        strays = side.scales.toint() | side.scale_plane_stride | side.scale_row_stride
-        if (step == 1) & ((Int32(strays) | chunks * self.groups_per_chunk) & 3 == 0):
-            offset = first * Int32(cutlass.select_(side.blocked != 0, 128, 1))
-            ptx.copy_async(to, cursor.scales + offset, 4, first < end)
+    def request_scales(self, side: Operand, cursors: list[Cursor], step: Any, to: Any) -> None:
+        """A row's first lanes take four of its scales each: as a word, if they make one."""
+        word, words = cute.arch.lane_idx() % 4, self.groups_per_chunk
+        left = cutlass.select_(word < words, (side.chunks - 4 * step) * words - 4 * word, 0)
+        offset = step * words * self.word_stride(side)
+        strays = Int32(side.scales.toint() | side.scale_plane_stride | side.scale_row_stride)
+        if (side.scale_group_stride == 1) & ((strays | side.chunks * words) & 3 == 0):
+            for i in cutlass.range_constexpr(len(cursors)):
+                inside = (cursors[i].row < side.count) & (left > 0)
+                ptx.copy_async(to + i * self.size, cursors[i].scales + offset, 4, inside)
         else:
-            for i in cutlass.range(4, unroll=1):
-                byte = Uint32(0)
-                if first + i < end:
-                    offset = first * Int64(cutlass.select_(side.blocked != 0, Int64(128), step))
-                    address = cursor.scales + offset + i * step
-                    byte = ptx.asm("ld.global.nc.u8 $0, [$1];", [Uint32], address, pure=False)[0]
-                ptx.store_shared(to + i, byte, "u8")
+            for byte in cutlass.range(4, unroll=1):
+                for i in cutlass.range_constexpr(len(cursors)):
+                    address = cursors[i].scales + offset + byte * side.scale_group_stride
+                    value = ptx.load_byte(address, (cursors[i].row < side.count) & (byte < left))
+                    ptx.store_shared(to + i * self.size + byte, value, "u8")
 
-    def read(self, at: Any, half: int, inside: Any) -> list[Any]:
-        """The sixteen pairs of the lane's chunk. Past the end of the row, they are zero."""
+    def read(self, side: Operand, cursor: Cursor, step: Any, at: Any) -> list[Any]:
+        """The sixteen pairs of the lane's chunk."""
         lane = cute.arch.lane_idx()
-        words = ptx.load_shared_16_bytes(at + 512 * half + 16 * lane)
-        scales = at + 1024 + lane // 4 * 16 + (4 * half + lane % 4) * self.groups_per_chunk
+        words = ptx.load_shared_16_bytes(at + 16 * lane)
+        scales = at + 512 + lane // 4 * 16 + lane % 4 * self.groups_per_chunk
         if self.format == "nvfp4":
             return widen_nvfp4_to_f16(words, ptx.load_shared(scales, "u16"))
         return widen(words, chunk_factors("mxfp4", ptx.load_shared(scales, "u8"), 0))
 
 
 class Shuffled(Packed):
-    """MXFP4 in AMD's layout, where one word has a lane's scales for both halves of two rows."""
+    """MXFP4 in AMD's layout, where one word has a lane's scales for two steps of two rows."""
 
-    chunk_stride = 256
+    step_bytes = 1024
 
-    def cursor(self, side: Operand, plane: Any, row: Any, depth: Any) -> Cursor:
-        chunk = cute.arch.lane_idx() % 4
-        values = side.values.toint() + Int64(row // 16) * depth * 8 + (row % 16 * 16 + chunk * 256)
-        scales = side.scales.toint() + row // 32 * 32 * side.scale_row_stride
-        return Cursor(values, scales + (row % 16 * 4 + chunk * 64))
+    def cursor(self, side: Operand, plane: Any, top: Any) -> Cursor:
+        row, chunk = top + cute.arch.lane_idx() // 4, cute.arch.lane_idx() % 4
+        values = (Int64(row >> 4) * side.chunks + chunk) * 256 + (row & 15) * 16
+        scales = (row & -32) * side.scale_row_stride + ((row & 15) * 4 + chunk * 64)
+        return Cursor(row, side.values.toint() + values, side.scales.toint() + scales)
 
-    def request_scales(self, side: Operand, cursor: Cursor, stage: Any, chunks: Any, to: Any) -> None:
-        ptx.copy_async(to, cursor.scales + Int64(stage) * 256, 4, stage >= 0)
+    def request_scales(self, side: Operand, cursors: list[Cursor], step: Any, to: Any) -> None:
+        inside = 4 * step + cute.arch.lane_idx() % 4 < side.chunks  # padding may be NaN
+        for i, cursor in enumerate(cursors):
+            address = cursor.scales + Int64(step >> 1) * 256
+            ptx.copy_async(to + i * self.size, address, 4, inside & (cursor.row < side.count))
 
-    def read(self, at: Any, half: int, inside: Any) -> list[Any]:
-        lane, warp = cute.arch.lane_idx(), cute.arch.thread_idx()[0] // 32
-        words = ptx.load_shared_16_bytes(at + 512 * half + 16 * lane)
-        scale = ptx.load_shared(at + 1024 + 4 * lane + 2 * half + warp % 2, "u8")
-        scale = Uint32(cutlass.select_(inside, scale, Uint32(0)))  # padding may be NaN
+    def read(self, side: Operand, cursor: Cursor, step: Any, at: Any) -> list[Any]:
+        lane = cute.arch.lane_idx()
+        words = ptx.load_shared_16_bytes(at + 16 * lane)
+        scale = ptx.load_shared(at + 512 + 4 * lane + 2 * (step & 1) + (cursor.row >> 4 & 1), "u8")
         return widen(words, chunk_factors("mxfp4", scale, 0))
 
 
 class Unquantized:
-    """bf16 that comes out as MXFP4 would. A lane's four pieces of 16 bytes lie PITCH apart."""
+    """bf16 that comes out as MXFP4 would. A copy takes two rows, of 16 pieces of 16 bytes."""
 
-    PITCH = 512 + 16  # the lanes that copy one chunk then hit different banks
-    size = 8 * PITCH
+    size = 8 * 256
 
-    def cursor(self, side: Operand, plane: Any, row: Any, depth: Any) -> Cursor:
-        row_start = side.values.toint() + Int64(row) * depth * 2
-        return Cursor(row_start + cute.arch.lane_idx() % 4 * 16, Int64(0))
+    def cursor(self, side: Operand, plane: Any, top: Any) -> Cursor:
+        row, piece = top + cute.arch.lane_idx() // 16, cute.arch.lane_idx() % 16
+        return Cursor(row, side.values.toint() + Int64(row) * side.chunks * 64 + piece * 16, Int64(0))
 
-    def request(self, side: Operand, cursor: Cursor, stage: Any, chunks: Any, to: Any) -> None:
+    def place(self, row: Any, piece: Any) -> Any:
+        """Swizzled, so that the lanes that read together hit different banks."""
+        return row * 256 + (piece ^ piece // 8 ^ row % 2 * 2) * 16
+
+    def request(self, side: Operand, cursors: list[Cursor], step: Any, to: Any) -> None:
         lane = cute.arch.lane_idx()
-        to += lane % 4 * self.PITCH + lane // 4 * 64
-        for i in range(8):
-            at = to + i // 4 * 4 * self.PITCH + i % 4 * 16
-            ptx.copy_async(at, cursor.values + Int64(stage) * 512 + 64 * i, 16, 8 * stage + i < chunks)
+        to += self.place(lane // 16, lane % 16)
+        inside = 4 * step + lane % 16 // 4 < side.chunks
+        for i, cursor in enumerate(cursors):
+            for row in range(0, 8, 2):
+                address = cursor.values + Int64(step) * 256 + Int64(side.chunks) * (64 * row)
+                wanted = inside & (cursor.row + row < side.count)
+                ptx.copy_async(to + i * self.size + row * 256, address, 16, wanted)
 
-    def read(self, at: Any, half: int, inside: Any) -> list[Any]:
-        pairs = cute.make_rmem_tensor(16, Uint32)
+    def read(self, side: Operand, cursor: Cursor, step: Any, at: Any) -> list[Any]:
+        lane, pairs = cute.arch.lane_idx(), cute.make_rmem_tensor(16, Uint32)
         for piece in range(4):
-            address = at + (4 * half + piece) * self.PITCH + 16 * cute.arch.lane_idx()
-            words = ptx.load_shared_16_bytes(address)
+            words = ptx.load_shared_16_bytes(at + self.place(lane // 4, lane % 4 * 4 + piece))
             for i in range(4):  # into the order of widening.py
                 selector = 0x7632 if i % 2 else 0x5410
                 pairs[4 * piece + i] = ptx.permute_bytes(words[i // 2], words[i // 2 + 2], selector)

@@ -42,6 +42,12 @@ def load_16_bytes(address: Any) -> list[Any]:
     return asm(code, [Uint32] * 4, Int64(address), pure=False)
 
 
+def load_byte(address: Any, inside: Any) -> Any:
+    """Of read-only global memory. Unless `inside`, it is zero, unread."""
+    code = "{ .reg .pred p; setp.ne.b32 p, $2, 0; mov.b32 $0, 0; @p ld.global.nc.u8 $0, [$1]; }"
+    return asm(code, [Uint32], Int64(address), Int32(select_(inside, 1, 0)), pure=False)[0]
+
+
 def prefetch_to_l2(address: Any, size: int) -> None:
     asm(f"cp.async.bulk.prefetch.L2.global [$0], {size};", [], Int64(address), pure=False)
 
@@ -64,8 +70,8 @@ def ring_position(count: Any, stages: int) -> tuple[Any, Any]:
     return Int32(Uint32(count) % stages), Int32(Uint32(count) // stages % 2)
 
 
-def load_shared_16_bytes(address: Any) -> list[Any]:
-    return asm("ld.shared.v4.u32 {$0, $1, $2, $3}, [$4];", [Uint32] * 4, Int32(address), pure=False)
+def load_shared_16_bytes(address: Any, kind: Any = Uint32) -> list[Any]:
+    return asm("ld.shared.v4.b32 {$0, $1, $2, $3}, [$4];", [kind] * 4, Int32(address), pure=False)
 
 
 def store_shared_16_bytes(address: Any, words: Sequence[Any]) -> None:
@@ -103,6 +109,20 @@ def load_matrices(address: Any, transposed: bool = False) -> list[Any]:
     return asm(code + " {$0, $1, $2, $3}, [$4];", [Uint32] * 4, Int32(address), pure=False)
 
 
+def fresh_thread_index() -> Any:
+    """What is computed from this isn't moved ahead of a loop, to hold registers all through it."""
+    return asm("mov.u32 $0, %tid.x;", [Int32], pure=False)[0]
+
+
+def lowest_bit(word: Any) -> Any:
+    code = "{ .reg .b32 turned; brev.b32 turned, $1; bfind.shiftamt.u32 $0, turned; }"
+    return asm(code, [Int32], Uint32(word))[0]
+
+
+def exp2(x: Any) -> Any:
+    return asm("ex2.approx.ftz.f32 $0, $1;", [Float32], Float32(x))[0]
+
+
 def permute_bytes(low: Any, high: Any, selector: Any) -> Any:
     """Each nibble of `selector` picks one of the eight bytes."""
     operands = map(Uint32, (low, high, selector))
@@ -117,15 +137,17 @@ def pack_pair(low: Any, high: Any, dtype: str = "bf16") -> Any:
     return asm(f"cvt.rn.{dtype}x2.f32 $0, $2, $1;", [Uint32], Float32(low), Float32(high))[0]
 
 
-def mma_16x8x16(a: Sequence[Any], b: Sequence[Any], total: Sequence[Any]) -> list[Any]:
-    """`total + a · b` for one warp, in bf16. With g = lane // 4 and t = lane % 4, a lane holds:
+def mma_16x8x16(
+    a: Sequence[Any], b: Sequence[Any], total: Sequence[Any], dtype: str = "bf16"
+) -> list[Any]:
+    """`total + a · b` for one warp. With g = lane // 4 and t = lane % 4, a lane holds:
 
     - of `a`, rows g and g + 8 at depths 2t and 2t + 1, then the same rows 8 deeper;
     - of `b`, column g at those two pairs of depths;
     - of `total`, columns 2t and 2t + 1 of row g, then of row g + 8.
     """
     code = (
-        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+        f"mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32 "
         "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
     )
     return asm(code, [Float32] * 4, *a, *b, *map(Float32, total))

@@ -170,13 +170,13 @@ __global__ void __launch_bounds__(THREADS) scan_chunks(
 }
 
 // The lanes that are `present` with this lane's digit. A ballot a bit costs the same for any data.
+// Unrolled at every use, it would not fit the instruction cache.
 template <int DIGITS>
-__device__ __forceinline__ Lanes peers_of(int digit, Lanes present) {
+__device__ __attribute__((noinline)) Lanes peers_of(int digit, Lanes present) {
 #pragma unroll
-  for (int bit = 1; bit < DIGITS; bit *= 2) {
-    const bool set = digit & bit;
-    const Lanes with_bit = vote(set);
-    present &= set ? with_bit : ~with_bit;
+  for (int bit = 0; 1 << bit < DIGITS; bit++) {
+    const int spread = int(unsigned(digit) << (31 - bit)) >> 31;
+    present &= ~(vote(spread < 0) ^ Lanes(spread));
   }
   return present;
 }
@@ -221,12 +221,18 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
 #pragma unroll
   for (int i = 0; i < ITEMS; i++) {
     const int digit = items[i];
-    const Lanes present = vote(digit >= 0), peers = peers_of<DIGITS>(digit, present);
-    const int rank = seen[max(digit, 0)] + count_below(peers);
-    __syncwarp();
-    if (peers >> this_lane() == 1) seen[digit] = rank + 1;
+    const Lanes present = vote(digit >= 0);
     if (this_lane() == 0) kept[this_wave() * ITEMS + i] = present;
+    // The order of the atomics shows only where lanes share a digit, and those are ranked again.
+    const int counter = max(digit, 0), shift = counter % 2 * 16;
+    int rank = atomicAdd(wave_memory + counter / 2, unsigned(digit >= 0) << shift) >> shift & 0xffff;
     __syncwarp();
+    const int after = seen[counter];
+    __syncwarp();
+    if (vote(digit >= 0 && after - rank > 1)) {
+      const Lanes peers = peers_of<DIGITS>(digit, present);
+      rank = (after - count_of(peers) + count_below(peers)) & 0xffff;
+    }
     items[i] = digit << 16 | rank;
   }
   __syncthreads();

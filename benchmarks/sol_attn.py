@@ -1,0 +1,66 @@
+"""Sol-Attn beside dense attention. `--plot FILE` draws speed and error as `tau` varies."""
+
+import argparse
+import functools
+from pathlib import Path
+
+import torch
+from plot import Panel, draw
+from timing import card, time_us
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from precast_kernels import sol_attn
+from precast_kernels.sol.reference import unpack_routes
+from precast_kernels.sol.samples import gaussian, video
+
+HEADS = 32
+TAUS = (-1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0)
+
+
+def dense(*tensors: Tensor) -> Tensor:
+    backend = SDPBackend.FLASH_ATTENTION if torch.version.hip else SDPBackend.CUDNN_ATTENTION
+    with sdpa_kernel(backend):
+        return scaled_dot_product_attention(*(x.transpose(1, 2) for x in tensors)).transpose(1, 2)
+
+
+def compare(name: str, tensors: list[Tensor], taus: tuple[float, ...]) -> list[tuple[float, float]]:
+    """How many times faster than dense, and the relative error against it, for each `tau`."""
+    dense_us, expected = time_us(lambda: dense(*tensors), replays=1), dense(*tensors).float()
+    tokens, points = expected.shape[1], []
+    for tau in taus:
+        us = time_us(functools.partial(sol_attn, *tensors, tau=tau), replays=3)
+        out, routes = sol_attn(*tensors, tau=tau, return_routes=True)
+        share = unpack_routes(routes, tokens // 64).float().mean().item()
+        error = ((out - expected).norm() / expected.norm()).item()
+        print(
+            f"{name} | {tokens} | {tau} | {share:.3f} | {us / 1000:.2f} | {dense_us / 1000:.1f} | "
+            f"{dense_us / us:.2f} | {error:.3f}"
+        )
+        points.append((dense_us / us, error))
+    return points
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="an SVG file to write")
+    plot = parser.parse_args().plot
+    print(card())
+    print("\ninputs | T | tau | exact | ms | dense ms | × faster | relative error")
+    for tokens in (16384, 32768, 65536):
+        compare("Gaussian", gaussian(tokens, (HEADS, HEADS), "cuda"), (1.0,))
+    curves = {
+        "smooth video": compare("video", video((16, 32, 64), HEADS, "cuda"), TAUS),
+        "Gaussian": compare("Gaussian", gaussian(32768, (HEADS, HEADS), "cuda"), TAUS),
+    }
+    if plot:
+        panels = [
+            Panel(title, {name: [point[i] for point in curve] for name, curve in curves.items()})
+            for i, title in enumerate(("times faster than dense", "relative L2 error against dense"))
+        ]
+        plot.write_text(draw("tau", TAUS, panels))
+
+
+if __name__ == "__main__":
+    main()

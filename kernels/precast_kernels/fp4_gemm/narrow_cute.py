@@ -1,0 +1,92 @@
+"""The Hopper product for a few tokens, where reading the weights and starting up take the time.
+
+Each warp of a block has the whole tile, and takes every so many steps of K through a ring of its
+own, so no warp waits for another. Both sides are widened in registers and feed warp MMAs. At the
+end, the warps' sums are added in order.
+"""
+
+from typing import Any
+
+import cutlass
+from cutlass import Float32, Int32, Uint32, cute
+
+from precast_kernels.fp4_gemm.operand_cute import Cursor
+from precast_kernels.fp4_gemm.tile_cute import Arguments, Tile, Tiling
+from precast_kernels.hopper import ptx
+
+
+class NarrowKernel:
+    def __init__(self, tiling: Tiling, warps: int, stages: int) -> None:
+        self.tiling, self.warps, self.stages = tiling, warps, stages
+        self.threads = 32 * warps
+        self.x_start = tiling.rows // 8 * tiling.w.size
+        self.stage_bytes = self.x_start + tiling.tokens // 8 * tiling.x.size
+        self.warp_bytes = max(stages * self.stage_bytes, tiling.sums_bytes)
+
+    @cute.kernel
+    def kernel(self, a: Arguments) -> None:
+        memory = cutlass.memory.SmemAllocator().allocate(self.warps * self.warp_bytes, 128)
+        warp = cute.arch.make_warp_uniform(cute.arch.thread_idx()[0] // 32)
+        ring = Int32(memory.toint()) + warp * self.warp_bytes
+        tile = self.tiling.find(a, cute.arch.block_idx()[0])
+        w_rows, x_rows = self.cursors(a, tile)
+        total = cute.make_rmem_tensor((self.tiling.tokens // 2, self.tiling.rows // 16), Float32)
+        total.fill(0.0)
+        steps, ahead = (a.w.chunks + 3) >> 2, (self.stages - 1) * self.warps
+        alpha = self.tiling.alpha(a)
+        # The first turns only request. One loop for both keeps the code short, and it runs cold.
+        for step in cutlass.range(warp - ahead, steps, self.warps, unroll=1):
+            if step + ahead < steps:
+                slot = self.slot(ring, step + ahead)
+                self.tiling.w.request(a.w, w_rows, step + ahead, slot)
+                self.tiling.x.request(a.x, x_rows, step + ahead, slot + self.x_start)
+            cute.arch.cp_async_commit_group()
+            if step >= 0:
+                cute.arch.cp_async_wait_group(self.stages - 1)
+                cute.arch.sync_warp()
+                self.multiply(a, w_rows, x_rows, step, self.slot(ring, step), total)
+                cute.arch.sync_warp()
+        for i in cutlass.range_constexpr(self.tiling.rows // 16):
+            self.tiling.share(ring, 16 * i, total[None, i])
+        cute.arch.sync_threads()
+        thread, runs = cute.arch.thread_idx()[0], self.tiling.count_runs(a, tile)
+        for run in cutlass.range(thread, runs, self.threads, unroll=1):
+            sums = self.add_warps(Int32(memory.toint()) + self.tiling.run_offset(run), alpha)
+            self.tiling.store(a, tile, run, sums)
+
+    def cursors(self, a: Arguments, tile: Tile) -> tuple[list[Cursor], list[Cursor]]:
+        t = self.tiling
+        return (
+            [t.w.cursor(a.w, tile.plane, tile.row + top) for top in range(0, t.rows, 8)],
+            [t.x.cursor(a.x, tile.plane, tile.token + top) for top in range(0, t.tokens, 8)],
+        )
+
+    def slot(self, ring: Any, step: Any) -> Any:
+        return ring + Int32(Uint32(step) // self.warps % self.stages) * self.stage_bytes
+
+    def multiply(
+        self, a: Arguments, w_rows: list[Cursor], x_rows: list[Cursor], step: Any, slot: Any,
+        total: Any,
+    ) -> None:  # fmt: skip
+        """A lane's chunk of a row meets the same chunk of a token, so neither has to move."""
+        x, w = self.tiling.x, self.tiling.w
+        tokens = [
+            x.read(a.x, cursor, step, slot + self.x_start + i * x.size)
+            for i, cursor in enumerate(x_rows)
+        ]
+        for m in range(len(w_rows) // 2):
+            upper, lower = (w.read(a.w, w_rows[i], step, slot + i * w.size) for i in (2 * m, 2 * m + 1))
+            for n, pairs in enumerate(tokens):
+                sums = [total[4 * n + i, m] for i in range(4)]
+                for p in range(0, 16, 2):
+                    operand = upper[p], lower[p], upper[p + 1], lower[p + 1]
+                    sums = ptx.mma_16x8x16(operand, pairs[p : p + 2], sums, self.tiling.dtype)
+                for i in range(4):
+                    total[4 * n + i, m] = sums[i]
+
+    def add_warps(self, at: Any, alpha: Any) -> list[Any]:
+        parts = [
+            ptx.load_shared_16_bytes(at + warp * self.warp_bytes, Float32)
+            for warp in range(self.warps)
+        ]
+        return [sum(column[1:], column[0]) * alpha for column in zip(*parts, strict=True)]

@@ -1,0 +1,174 @@
+"""The Hopper product for many tokens, on wgmma.
+
+Producer warps widen the tokens into a ring in shared memory, as wgmma's B. Each consumer warpgroup
+widens its 64 rows of weights into registers, as A. A warp can do nothing else while its wgmmas
+wait to read its registers, so the tensor cores are kept busy by another warpgroup's. Every warp
+brings in its own packed bytes, some steps ahead. The blocks that split K form a cluster, and add
+their parts in order through each other's shared memory.
+"""
+
+from typing import Any
+
+import cutlass
+from cutlass import Float32, Int32, Int64, Uint32, cute
+
+from precast_kernels.fp4_gemm.operand_cute import Cursor, Operand
+from precast_kernels.fp4_gemm.tile_cute import Arguments, Tile, Tiling
+from precast_kernels.hopper import ptx, wgmma
+
+OCTET_BYTES = 8 * 128 * 2  # a step of eight tokens, widened
+RUNS_AT_ONCE = 4  # so that the reads from other blocks overlap
+
+
+class Feed:
+    """One warp's ring of packed octets."""
+
+    def __init__(self, reader: Any, octets: int, stages: int) -> None:
+        self.reader, self.octets, self.stages = reader, octets, stages
+        self.size = stages * octets * reader.size
+
+    def cursors(self, side: Operand, plane: Any, top: Any) -> list[Cursor]:
+        return [self.reader.cursor(side, plane, top + 8 * i) for i in range(self.octets)]
+
+    def slot(self, ring: Any, step: Any) -> Any:
+        return ring + Int32(Uint32(step) % self.stages) * self.octets * self.reader.size
+
+    @cute.jit
+    def advance(self, side: Operand, cursors: list[Cursor], ring: Any, step: Any, end: Any) -> None:
+        """Requests a later step, and waits for this one."""
+        cute.arch.sync_warp()
+        coming = step + self.stages - 1
+        if coming < end:
+            self.reader.request(side, cursors, coming, self.slot(ring, coming))
+        cute.arch.cp_async_commit_group()
+        cute.arch.cp_async_wait_group(self.stages - 1)
+        cute.arch.sync_warp()
+
+    def read(self, side: Operand, cursors: list[Cursor], ring: Any, step: Any, i: int) -> Any:
+        return self.reader.read(side, cursors[i], step, self.slot(ring, step) + i * self.reader.size)
+
+
+class WideKernel:
+    def __init__(self, tiling: Tiling, producers: int, stages: int, buffers: int) -> None:
+        self.tiling, self.buffers = tiling, buffers
+        self.consumers, self.producers = tiling.rows // 16, producers  # warps
+        self.threads = 32 * (self.consumers + producers)
+        self.w = Feed(tiling.w, 2, stages)
+        self.x = Feed(tiling.x, tiling.tokens // 8 // producers, stages)
+        self.buffer_bytes = tiling.tokens // 8 * OCTET_BYTES
+        self.w_start = buffers * self.buffer_bytes
+        self.x_start = self.w_start + self.consumers * self.w.size
+        self.shared = max(self.x_start + producers * self.x.size, tiling.sums_bytes)
+
+    @cute.kernel
+    def kernel(self, a: Arguments) -> None:
+        thread, memory = cute.arch.thread_idx()[0], cutlass.memory.SmemAllocator()
+        shared = Int32(memory.allocate(self.shared, 128).toint())
+        full = memory.allocate_array(Int64, 2 * self.buffers)  # and then as many for `empty`
+        if thread < self.buffers:
+            cute.arch.mbarrier_init(full + thread, 32 * self.producers)
+            cute.arch.mbarrier_init(full + self.buffers + thread, 32 * self.consumers)
+        number = Int32(Uint32(cute.arch.block_idx()[0]) // Uint32(a.split))
+        tile, part = self.tiling.find(a, number), cute.arch.block_idx()[0] - number * a.split
+        steps = Uint32(a.w.chunks + 3) >> 2
+        begin = Int32(Uint32(part) * steps // Uint32(a.split))
+        end = Int32(Uint32(part + 1) * steps // Uint32(a.split))
+        alpha = self.tiling.alpha(a)
+        cute.arch.sync_threads()
+        warp = cute.arch.make_warp_uniform(thread // 32)
+        if warp < self.consumers:
+            self.consume(a, tile, warp, shared, full, begin, end)
+        else:
+            self.produce(a, tile, warp - self.consumers, shared, full, begin, end)
+        if a.split == 1:
+            cute.arch.sync_threads()
+        else:
+            cute.arch.cluster_arrive()
+            cute.arch.cluster_wait()
+        self.add_parts(a, tile, part, shared, alpha)
+        if a.split > 1:  # a block's memory must outlive the others' reads
+            cute.arch.cluster_arrive_relaxed()
+            cute.arch.cluster_wait()
+
+    @cute.jit
+    def produce(
+        self, a: Arguments, tile: Tile, warp: Any, shared: Any, full: Any, begin: Any, end: Any
+    ) -> None:
+        ring, first = shared + self.x_start + warp * self.x.size, warp * self.x.octets
+        cursors = self.x.cursors(a.x, tile.plane, tile.token + 8 * first)
+        for step in cutlass.range(begin + 1 - self.x.stages, end, unroll=1):
+            self.x.advance(a.x, cursors, ring, step, end)
+            if step >= begin:
+                buffer, phase = ptx.ring_position(step - begin, self.buffers)
+                cute.arch.mbarrier_wait(full + self.buffers + buffer, phase ^ 1)
+                to = shared + buffer * self.buffer_bytes + first * OCTET_BYTES
+                self.widen_tokens(a, cursors, ring, step, to)
+                cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
+                cute.arch.mbarrier_arrive(full + buffer)
+
+    def widen_tokens(self, a: Arguments, cursors: Any, ring: Any, step: Any, to: Any) -> None:
+        """Pair p of each lane makes 8 × 8 matrix p, which is just where the weights have it."""
+        octets = [self.x.read(a.x, cursors, ring, step, i) for i in range(self.x.octets)]
+        for i, pairs in enumerate(octets):
+            for p in range(0, 16, 4):
+                at = to + i * OCTET_BYTES + 128 * p + 16 * cute.arch.lane_idx()
+                ptx.store_matrices(at, pairs[p : p + 4])
+
+    @cute.jit
+    def consume(
+        self, a: Arguments, tile: Tile, warp: Any, shared: Any, full: Any, begin: Any, end: Any
+    ) -> None:
+        ring = shared + self.w_start + warp * self.w.size
+        cursors = self.w.cursors(a.w, tile.plane, tile.row + 16 * warp)
+        total = cute.make_rmem_tensor(self.tiling.tokens // 2, Float32)
+        total.fill(0.0)
+        for step in cutlass.range(begin + 1 - self.w.stages, end, unroll=1):
+            self.w.advance(a.w, cursors, ring, step, end)
+            if step >= begin:
+                self.multiply(a, cursors, ring, step, shared, full, step - begin, total)
+        # The sums take the place of what another warpgroup may still be reading.
+        cute.arch.barrier(barrier_id=1, number_of_threads=32 * self.consumers)
+        self.tiling.share(shared, 16 * warp, total)
+
+    def multiply(
+        self, a: Arguments, cursors: Any, ring: Any, step: Any, shared: Any, full: Any, count: Any,
+        total: Any,
+    ) -> None:  # fmt: skip
+        weights = cute.make_rmem_tensor((2, 16), Uint32)
+        for i in range(2):
+            for p, pair in enumerate(self.w.read(a.w, cursors, ring, step, i)):
+                weights[i, p] = pair
+        wgmma.pin(weights)
+        buffer, phase = ptx.ring_position(count, self.buffers)
+        cute.arch.mbarrier_wait(full + buffer, phase)
+        at = shared + buffer * self.buffer_bytes
+        tokens = wgmma.descriptor(at, leading=128, stride=OCTET_BYTES)
+        wgmma.begin()
+        for k in range(8):
+            operand = [weights[4 * k + i] for i in range(4)]
+            wgmma.multiply(total, operand, tokens + 16 * k, self.tiling.dtype)
+        wgmma.commit()
+        wgmma.wait()
+        wgmma.pin(total)
+        cute.arch.mbarrier_arrive(full + self.buffers + buffer)
+
+    @cute.jit
+    def add_parts(self, a: Arguments, tile: Tile, part: Any, shared: Any, alpha: Any) -> None:
+        """The cluster's threads take turns at the runs."""
+        runs, turn = self.tiling.count_runs(a, tile), a.split * self.threads
+        mine = cute.arch.thread_idx()[0] // 32 * 32 * a.split + part * 32 + cute.arch.lane_idx()
+        sums = cute.make_rmem_tensor((4, RUNS_AT_ONCE), Float32)
+        for first in cutlass.range(mine, runs, RUNS_AT_ONCE * turn, unroll=1):
+            sums.fill(0.0)
+            for rank in cutlass.range(a.split, unroll=1):
+                self.add_part(shared, first, turn, runs, rank, sums)
+            sums.store(sums.load() * alpha)
+            for i in cutlass.range_constexpr(RUNS_AT_ONCE):
+                if first + i * turn < runs:
+                    self.tiling.store(a, tile, first + i * turn, sums[None, i])
+
+    def add_part(self, shared: Any, first: Any, turn: Any, runs: Any, rank: Any, sums: Any) -> None:
+        for i in range(RUNS_AT_ONCE):
+            at = shared + self.tiling.run_offset(cutlass.min(first + i * turn, runs - 1))
+            for j, value in enumerate(ptx.load_from_cluster(at, rank)):
+                sums[j, i] += value

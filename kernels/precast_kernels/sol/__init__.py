@@ -1,0 +1,1 @@
+"""Sol-Attn: attention that is exact where it matters, and summarised elsewhere."""

@@ -1,0 +1,40 @@
+import pytest
+import torch
+
+from precast_kernels import sol_attn
+from precast_kernels.sol import reference
+from precast_kernels.sol.samples import gaussian, video
+from tests.kernels.test_sol_attn import ALL, TestAgreement, TestCalls, check
+
+__all__ = ["TestAgreement", "TestCalls"]
+
+
+@pytest.mark.parametrize("tau", [0.0, 1.5])
+def test_several_rounds_of_summaries(device, tau):
+    q, k, v = gaussian(70_001, (2, 1), device)
+    check(q[:, 32_640:33_100], k, v, q_offset=32_640, tau=tau, sink_tokens=100)
+
+
+def test_smooth_inputs_agree(device):
+    check(*video((5, 32, 48), 2, device))
+
+
+def test_every_run_gives_the_same_bits(device):
+    tensors = gaussian(9000, (16, 4), device)
+    first = sol_attn(*tensors, **ALL)
+    for _ in range(5):
+        torch.testing.assert_close(sol_attn(*tensors, **ALL), first, rtol=0, atol=0)
+
+
+def test_scratch_is_under_a_twentieth_of_the_inputs(device):
+    tensors = torch.stack(gaussian(4096, (8, 8), device), 2).unbind(2)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    out = sol_attn(*tensors, thresh_type="exact")
+    assert torch.cuda.max_memory_allocated() - before - out.nbytes < 0.05 * 3 * out.nbytes
+
+
+def test_huge_tensors_past_2_to_the_31(device):
+    x = torch.empty(2, 4200, 2048, 128, dtype=torch.bfloat16, device=device).normal_()
+    results = [result[1:, :, -1:] for result in sol_attn(x, x, x, **ALL)]
+    reference.assert_agrees(results, *[x[1:, :, -1:]] * 3)
