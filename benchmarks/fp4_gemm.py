@@ -7,7 +7,7 @@ import torch
 from timing import card, cold_time_us, copy_rate, time_us
 
 import precast_kernels as pk
-from precast_kernels.fp4_gemm.samples import fused_arguments, nvfp4_arguments
+from precast_kernels.fp4_gemm.samples import nvfp4_arguments
 
 MXFP4 = [
     *[(4, 2880, 512), (16, 2112, 7168), (32, 4096, 512)],
@@ -15,6 +15,13 @@ MXFP4 = [
 ]
 NVFP4 = [(128, 7168, 16384, 1), (128, 4096, 7168, 1), (128, 7168, 2048, 1)]
 NVFP4_VECTOR = [(7168, 1, 16384, 1), (4096, 1, 7168, 8), (7168, 1, 2048, 4)]
+
+
+def mxfp4_arguments(m: int, n: int, k: int, device: str) -> tuple[torch.Tensor, ...]:
+    """As the leaderboard makes them, from Gaussian matrices."""
+    a, b = (torch.randn(rows, k, device=device, dtype=torch.bfloat16) for rows in (m, n))
+    b_q, b_scale = pk.quantize_mxfp4(b)
+    return a, pk.shuffle_mxfp4_weight(b_q), pk.shuffle_mxfp4_scales(b_scale)
 
 
 def bf16_time_us(m: int, n: int, k: int, planes: int = 1) -> float:
@@ -27,7 +34,7 @@ def bf16_time_us(m: int, n: int, k: int, planes: int = 1) -> float:
 
 
 def compare(name: str, shapes: list[tuple[int, ...]]) -> None:
-    arguments = fused_arguments if name == "mxfp4_gemm" else nvfp4_arguments
+    arguments = mxfp4_arguments if name == "mxfp4_gemm" else nvfp4_arguments
     print(f"\n{name} | µs | bf16 µs | × faster")
     ratios = []
     for shape in shapes:

@@ -1,6 +1,6 @@
 """The Hopper product for a few tokens, where reading the weights and starting up take the time.
 
-Each warp of a block has the whole tile, and takes every so many steps of K through a ring of its
+Each warp of a block has the whole tile, and takes every so many stages of K through a ring of its
 own, so no warp waits for another. Both sides are widened in registers and feed warp MMAs. At the
 end, the warps' sums are added in order.
 """
@@ -32,19 +32,20 @@ class NarrowKernel:
         w_rows, x_rows = self.cursors(a, tile)
         total = cute.make_rmem_tensor((self.tiling.tokens // 2, self.tiling.rows // 16), Float32)
         total.fill(0.0)
-        steps, ahead = (a.w.chunks + 3) >> 2, (self.stages - 1) * self.warps
+        end, ahead = cute.ceil_div(a.w.chunks, 4 * self.tiling.w.steps), (self.stages - 1) * self.warps
         alpha = self.tiling.alpha(a)
         # The first turns only request. One loop for both keeps the code short, and it runs cold.
-        for step in cutlass.range(warp - ahead, steps, self.warps, unroll=1):
-            if step + ahead < steps:
-                slot = self.slot(ring, step + ahead)
-                self.tiling.w.request(a.w, w_rows, step + ahead, slot)
-                self.tiling.x.request(a.x, x_rows, step + ahead, slot + self.x_start)
+        for stage in cutlass.range(warp - ahead, end, self.warps, unroll=1):
+            if stage + ahead < end:
+                slot = self.slot(ring, stage + ahead)
+                self.tiling.w.request(a.w, w_rows, stage + ahead, slot)
+                self.tiling.x.request(a.x, x_rows, stage + ahead, slot + self.x_start)
             cute.arch.cp_async_commit_group()
-            if step >= 0:
+            if stage >= 0:
                 cute.arch.cp_async_wait_group(self.stages - 1)
                 cute.arch.sync_warp()
-                self.multiply(a, w_rows, x_rows, step, self.slot(ring, step), total)
+                for step in cutlass.range_constexpr(self.tiling.w.steps):
+                    self.multiply(w_rows, x_rows, stage, step, self.slot(ring, stage), total)
                 cute.arch.sync_warp()
         for i in cutlass.range_constexpr(self.tiling.rows // 16):
             self.tiling.share(ring, 16 * i, total[None, i])
@@ -61,21 +62,21 @@ class NarrowKernel:
             [t.x.cursor(a.x, tile.plane, tile.token + top) for top in range(0, t.tokens, 8)],
         )
 
-    def slot(self, ring: Any, step: Any) -> Any:
-        return ring + Int32(Uint32(step) // self.warps % self.stages) * self.stage_bytes
+    def slot(self, ring: Any, stage: Any) -> Any:
+        return ring + Int32(Uint32(stage) // self.warps % self.stages) * self.stage_bytes
 
     def multiply(
-        self, a: Arguments, w_rows: list[Cursor], x_rows: list[Cursor], step: Any, slot: Any,
+        self, w_rows: list[Cursor], x_rows: list[Cursor], stage: Any, step: int, slot: Any,
         total: Any,
     ) -> None:  # fmt: skip
         """A lane's chunk of a row meets the same chunk of a token, so neither has to move."""
         x, w = self.tiling.x, self.tiling.w
         tokens = [
-            x.read(a.x, cursor, step, slot + self.x_start + i * x.size)
+            x.read(cursor, stage, step, slot + self.x_start + i * x.size)
             for i, cursor in enumerate(x_rows)
         ]
         for m in range(len(w_rows) // 2):
-            upper, lower = (w.read(a.w, w_rows[i], step, slot + i * w.size) for i in (2 * m, 2 * m + 1))
+            upper, lower = (w.read(w_rows[i], stage, step, slot + i * w.size) for i in (2 * m, 2 * m + 1))
             for n, pairs in enumerate(tokens):
                 sums = [total[4 * n + i, m] for i in range(4)]
                 for p in range(0, 16, 2):

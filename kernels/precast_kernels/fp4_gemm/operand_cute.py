@@ -1,8 +1,9 @@
 """How a warp of the Hopper products reads an operand: by octets of rows, 128 values a step.
 
-Lane 4g + t works on row g of an octet, and on chunk t of a step; a chunk is 32 values. The warp
-that copies an octet to shared memory also reads it, so only its own lanes need to agree. What lies
-past the last row or the end of K is never read, and comes out as zero.
+Lane 4g + t works on row g of an octet, and on chunk t of a step; a chunk is 32 values. One request
+brings a stage of `steps` steps. The warp that copies an octet to shared memory also reads it, so
+only its own lanes need to agree. What lies past the last row or the end of K is never read, and
+comes out as zero.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import cutlass
 from cutlass import Int32, Int64, Uint32, cute
 
 from precast_kernels.hopper import ptx
-from precast_kernels.hopper.widening import chunk_factors, widen, widen_nvfp4_to_f16
+from precast_kernels.hopper.widening import widen_mxfp4, widen_nvfp4_to_f16
 
 
 class Operand(NamedTuple):
@@ -27,18 +28,20 @@ class Operand(NamedTuple):
 
 
 class Cursor(NamedTuple):
-    """A lane's row in an octet, and its addresses at step 0."""
+    """An octet's first row, and a lane's addresses in stage 0."""
 
-    row: Any
+    top: Any
     values: Any
     scales: Any
 
 
 class Packed:
-    """Row-major FP4. In shared memory, an octet has 16 bytes a lane, then 4 more for scales."""
+    """Row-major FP4. Each line that a copy touches costs L1 a cycle, so a stage is a whole one.
 
-    size = 512 + 128
-    step_bytes = 64
+    In shared memory, an octet has 128 bytes a row, and then 16 a row for scales.
+    """
+
+    steps, size = 2, 1024 + 128
 
     def __init__(self, fp4_format: str) -> None:
         self.format = fp4_format
@@ -46,101 +49,116 @@ class Packed:
 
     def cursor(self, side: Operand, plane: Any, top: Any) -> Cursor:
         lane = cute.arch.lane_idx()
+        values = plane * side.plane_stride + (Int64(top + lane // 8) * side.chunks + lane % 8) * 16
         row = top + lane // 4
-        values = plane * side.plane_stride + (Int64(row) * side.chunks + lane % 4) * 16
         tiled = (row >> 7) * side.scale_row_stride + ((row & 31) * 16 + (row >> 5 & 3) * 4)
         scales = Int64(cutlass.select_(side.blocked != 0, tiled, row * side.scale_row_stride))
         scales += plane * side.scale_plane_stride + lane % 4 * self.word_stride(side)
-        return Cursor(row, side.values.toint() + values, side.scales.toint() + scales)
+        return Cursor(top, side.values.toint() + values, side.scales.toint() + scales)
 
     def word_stride(self, side: Operand) -> Any:
         """From one scale to the fourth after it."""
         return Int64(cutlass.select_(side.blocked != 0, Int64(512), 4 * side.scale_group_stride))
 
-    def request(self, side: Operand, cursors: list[Cursor], step: Any, to: Any) -> None:
+    def place(self, row: Any, chunk: Any) -> Any:
+        """Swizzled, so that the lanes that read together hit different banks."""
+        return row * 128 + (chunk ^ row % 2 * 4) * 16
+
+    def request(self, side: Operand, cursors: list[Cursor], stage: Any, to: Any) -> None:
         lane = cute.arch.lane_idx()
+        inside = 8 * stage + lane % 8 < side.chunks
         for i, cursor in enumerate(cursors):
-            inside = (cursor.row < side.count) & (4 * step + lane % 4 < side.chunks)
-            address = cursor.values + Int64(step) * self.step_bytes
-            ptx.copy_async(to + i * self.size + 16 * lane, address, 16, inside)
-        self.request_scales(side, cursors, step, to + 512 + 4 * lane)
+            for row in (0, 4):
+                at = to + self.place(lane // 8, lane % 8) + i * self.size + 128 * row
+                address = cursor.values + Int64(stage) * 128 + Int64(side.chunks) * (16 * row)
+                ptx.copy_async(at, address, 16, inside & (cursor.top + row + lane // 8 < side.count))
+        self.request_scales(side, cursors, stage, to + 1024 + 4 * lane)
 
     @cute.jit
-    def request_scales(self, side: Operand, cursors: list[Cursor], step: Any, to: Any) -> None:
-        """A row's first lanes take four of its scales each: as a word, if they make one."""
-        word, words = cute.arch.lane_idx() % 4, self.groups_per_chunk
-        left = cutlass.select_(word < words, (side.chunks - 4 * step) * words - 4 * word, 0)
-        offset = step * words * self.word_stride(side)
+    def request_scales(self, side: Operand, cursors: list[Cursor], stage: Any, to: Any) -> None:
+        """A row's lanes take four of its scales each: as a word, if they make one."""
+        lane, per_chunk = cute.arch.lane_idx(), self.groups_per_chunk
+        left = cutlass.min(side.chunks - 8 * stage, 8) * per_chunk - lane % 4 * 4
+        offset, end = 2 * stage * per_chunk * self.word_stride(side), side.count - lane // 4
         strays = Int32(side.scales.toint() | side.scale_plane_stride | side.scale_row_stride)
-        if (side.scale_group_stride == 1) & ((strays | side.chunks * words) & 3 == 0):
+        if (side.scale_group_stride == 1) & ((strays | side.chunks * per_chunk) & 3 == 0):
             for i in cutlass.range_constexpr(len(cursors)):
-                inside = (cursors[i].row < side.count) & (left > 0)
+                inside = (cursors[i].top < end) & (left > 0)
                 ptx.copy_async(to + i * self.size, cursors[i].scales + offset, 4, inside)
         else:
             for byte in cutlass.range(4, unroll=1):
                 for i in cutlass.range_constexpr(len(cursors)):
                     address = cursors[i].scales + offset + byte * side.scale_group_stride
-                    value = ptx.load_byte(address, (cursors[i].row < side.count) & (byte < left))
+                    value = ptx.load_byte(address, (cursors[i].top < end) & (byte < left))
                     ptx.store_shared(to + i * self.size + byte, value, "u8")
 
-    def read(self, side: Operand, cursor: Cursor, step: Any, at: Any) -> list[Any]:
-        """The sixteen pairs of the lane's chunk."""
-        lane = cute.arch.lane_idx()
-        words = ptx.load_shared_16_bytes(at + 16 * lane)
-        scales = at + 512 + lane // 4 * 16 + lane % 4 * self.groups_per_chunk
+    def read(self, cursor: Cursor, stage: Any, step: int, at: Any) -> list[Any]:
+        """The sixteen pairs of the lane's chunk, in that step of the stage."""
+        row, chunk = cute.arch.lane_idx() // 4, 4 * step + cute.arch.lane_idx() % 4
+        words = ptx.load_shared_16_bytes(at + self.place(row, chunk))
+        scales = at + 1024 + row * 16 + chunk * self.groups_per_chunk
         if self.format == "nvfp4":
             return widen_nvfp4_to_f16(words, ptx.load_shared(scales, "u16"))
-        return widen(words, chunk_factors("mxfp4", ptx.load_shared(scales, "u8"), 0))
+        return widen_mxfp4(words, ptx.load_shared(scales, "u8"))
 
 
-class Shuffled(Packed):
-    """MXFP4 in AMD's layout, where one word has a lane's scales for two steps of two rows."""
+class Shuffled:
+    """MXFP4 in AMD's layout, where one word has a lane's scales for two steps of two rows.
 
-    step_bytes = 1024
+    Eight lanes copy the same chunk of each row, since those lie together.
+    """
+
+    steps, size = 1, 512 + 128
 
     def cursor(self, side: Operand, plane: Any, top: Any) -> Cursor:
-        row, chunk = top + cute.arch.lane_idx() // 4, cute.arch.lane_idx() % 4
-        values = (Int64(row >> 4) * side.chunks + chunk) * 256 + (row & 15) * 16
-        scales = (row & -32) * side.scale_row_stride + ((row & 15) * 4 + chunk * 64)
-        return Cursor(row, side.values.toint() + values, side.scales.toint() + scales)
-
-    def request_scales(self, side: Operand, cursors: list[Cursor], step: Any, to: Any) -> None:
-        inside = 4 * step + cute.arch.lane_idx() % 4 < side.chunks  # padding may be NaN
-        for i, cursor in enumerate(cursors):
-            address = cursor.scales + Int64(step >> 1) * 256
-            ptx.copy_async(to + i * self.size, address, 4, inside & (cursor.row < side.count))
-
-    def read(self, side: Operand, cursor: Cursor, step: Any, at: Any) -> list[Any]:
         lane = cute.arch.lane_idx()
-        words = ptx.load_shared_16_bytes(at + 16 * lane)
-        scale = ptx.load_shared(at + 512 + 4 * lane + 2 * (step & 1) + (cursor.row >> 4 & 1), "u8")
-        return widen(words, chunk_factors("mxfp4", scale, 0))
+        values = (Int64(top >> 4) * side.chunks + lane // 8) * 256 + ((top & 8) + lane % 8) * 16
+        scales = (top & -32) * side.scale_row_stride + ((top & 8) + lane // 4) * 4 + lane % 4 * 64
+        return Cursor(top, side.values.toint() + values, side.scales.toint() + scales)
+
+    def place(self, row: Any, chunk: Any) -> Any:
+        """Swizzled, so that the lanes that read together hit different banks."""
+        return chunk * 128 + (row ^ 2 * chunk) * 16
+
+    def request(self, side: Operand, cursors: list[Cursor], stage: Any, to: Any) -> None:
+        lane, left = cute.arch.lane_idx(), side.chunks - 4 * stage
+        for i, cursor in enumerate(cursors):
+            at, inside = to + i * self.size, cursor.top < side.count
+            values, scales = cursor.values + Int64(stage) * 1024, cursor.scales + (stage >> 1) * 256
+            ptx.copy_async(at + self.place(lane % 8, lane // 8), values, 16, inside & (lane // 8 < left))
+            ptx.copy_async(at + 512 + 4 * lane, scales, 4, inside & (lane % 4 < left))
+
+    def read(self, cursor: Cursor, stage: Any, step: int, at: Any) -> list[Any]:
+        lane = cute.arch.lane_idx()
+        words = ptx.load_shared_16_bytes(at + self.place(lane // 4, lane % 4))
+        scale = ptx.load_shared(at + 512 + 4 * lane + 2 * (stage & 1) + (cursor.top >> 4 & 1), "u8")
+        return widen_mxfp4(words, scale)
 
 
 class Unquantized:
     """bf16 that comes out as MXFP4 would. A copy takes two rows, of 16 pieces of 16 bytes."""
 
-    size = 8 * 256
+    steps, size = 1, 8 * 256
 
     def cursor(self, side: Operand, plane: Any, top: Any) -> Cursor:
         row, piece = top + cute.arch.lane_idx() // 16, cute.arch.lane_idx() % 16
-        return Cursor(row, side.values.toint() + Int64(row) * side.chunks * 64 + piece * 16, Int64(0))
+        return Cursor(top, side.values.toint() + Int64(row) * side.chunks * 64 + piece * 16, Int64(0))
 
     def place(self, row: Any, piece: Any) -> Any:
         """Swizzled, so that the lanes that read together hit different banks."""
         return row * 256 + (piece ^ piece // 8 ^ row % 2 * 2) * 16
 
-    def request(self, side: Operand, cursors: list[Cursor], step: Any, to: Any) -> None:
+    def request(self, side: Operand, cursors: list[Cursor], stage: Any, to: Any) -> None:
         lane = cute.arch.lane_idx()
         to += self.place(lane // 16, lane % 16)
-        inside = 4 * step + lane % 16 // 4 < side.chunks
+        inside = 4 * stage + lane % 16 // 4 < side.chunks
         for i, cursor in enumerate(cursors):
             for row in range(0, 8, 2):
-                address = cursor.values + Int64(step) * 256 + Int64(side.chunks) * (64 * row)
-                wanted = inside & (cursor.row + row < side.count)
+                address = cursor.values + Int64(stage) * 256 + Int64(side.chunks) * (64 * row)
+                wanted = inside & (cursor.top + row + lane // 16 < side.count)
                 ptx.copy_async(to + i * self.size + row * 256, address, 16, wanted)
 
-    def read(self, side: Operand, cursor: Cursor, step: Any, at: Any) -> list[Any]:
+    def read(self, cursor: Cursor, stage: Any, step: int, at: Any) -> list[Any]:
         lane, pairs = cute.arch.lane_idx(), cute.make_rmem_tensor(16, Uint32)
         for piece in range(4):
             words = ptx.load_shared_16_bytes(at + self.place(lane // 4, lane % 4 * 4 + piece))

@@ -31,7 +31,7 @@ class Tiling:
     def __init__(self, fp4_format: str, fused: bool, tokens: int, rows: int) -> None:
         self.tokens, self.rows = tokens, rows
         self.x = Unquantized() if fused else Packed(fp4_format)
-        self.w = Shuffled(fp4_format) if fused else Packed(fp4_format)
+        self.w = Shuffled() if fused else Packed(fp4_format)
         self.dtype, self.gain = ("f16", F16_GAIN**2) if fp4_format == "nvfp4" else ("bf16", 1.0)
         self.pitch = 4 * (rows + 4)  # of a token's sums in shared memory, padded for the banks
         self.sums_bytes = tokens * self.pitch

@@ -1,10 +1,9 @@
 """The Hopper product for many tokens, on wgmma.
 
 Producer warps widen the tokens into a ring in shared memory, as wgmma's B. Each consumer warpgroup
-widens its 64 rows of weights into registers, as A. A warp can do nothing else while its wgmmas
-wait to read its registers, so the tensor cores are kept busy by another warpgroup's. Every warp
-brings in its own packed bytes, some steps ahead. The blocks that split K form a cluster, and add
-their parts in order through each other's shared memory.
+widens its 64 rows of weights into registers, as A, while its product of the step before runs. Every
+warp brings in its own packed bytes, some steps ahead. The blocks that split K form a cluster, and
+add their parts in order through each other's shared memory.
 """
 
 from typing import Any
@@ -30,27 +29,28 @@ class Feed:
     def cursors(self, side: Operand, plane: Any, top: Any) -> list[Cursor]:
         return [self.reader.cursor(side, plane, top + 8 * i) for i in range(self.octets)]
 
-    def slot(self, ring: Any, step: Any) -> Any:
-        return ring + Int32(Uint32(step) % self.stages) * self.octets * self.reader.size
+    def slot(self, ring: Any, stage: Any) -> Any:
+        return ring + Int32(Uint32(stage) % self.stages) * self.octets * self.reader.size
 
     @cute.jit
-    def advance(self, side: Operand, cursors: list[Cursor], ring: Any, step: Any, end: Any) -> None:
-        """Requests a later step, and waits for this one."""
+    def advance(self, side: Operand, cursors: list[Cursor], ring: Any, stage: Any, end: Any) -> None:
+        """Requests a later stage, and waits for this one."""
         cute.arch.sync_warp()
-        coming = step + self.stages - 1
+        coming = stage + self.stages - 1
         if coming < end:
             self.reader.request(side, cursors, coming, self.slot(ring, coming))
         cute.arch.cp_async_commit_group()
         cute.arch.cp_async_wait_group(self.stages - 1)
         cute.arch.sync_warp()
 
-    def read(self, side: Operand, cursors: list[Cursor], ring: Any, step: Any, i: int) -> Any:
-        return self.reader.read(side, cursors[i], step, self.slot(ring, step) + i * self.reader.size)
+    def read(self, cursors: list[Cursor], ring: Any, stage: Any, step: int) -> list[list[Any]]:
+        slot, size = self.slot(ring, stage), self.reader.size
+        return [self.reader.read(c, stage, step, slot + i * size) for i, c in enumerate(cursors)]
 
 
 class WideKernel:
     def __init__(self, tiling: Tiling, producers: int, stages: int, buffers: int) -> None:
-        self.tiling, self.buffers = tiling, buffers
+        self.tiling, self.buffers, self.steps = tiling, buffers, tiling.w.steps
         self.consumers, self.producers = tiling.rows // 16, producers  # warps
         self.threads = 32 * (self.consumers + producers)
         self.w = Feed(tiling.w, 2, stages)
@@ -70,9 +70,9 @@ class WideKernel:
             cute.arch.mbarrier_init(full + self.buffers + thread, 32 * self.consumers)
         number = Int32(Uint32(cute.arch.block_idx()[0]) // Uint32(a.split))
         tile, part = self.tiling.find(a, number), cute.arch.block_idx()[0] - number * a.split
-        steps = Uint32(a.w.chunks + 3) >> 2
-        begin = Int32(Uint32(part) * steps // Uint32(a.split))
-        end = Int32(Uint32(part + 1) * steps // Uint32(a.split))
+        turns = Uint32(a.w.chunks + 7) >> 3
+        begin = 2 // self.steps * Int32(Uint32(part) * turns // Uint32(a.split))
+        end = 2 // self.steps * Int32(Uint32(part + 1) * turns // Uint32(a.split))
         alpha = self.tiling.alpha(a)
         cute.arch.sync_threads()
         warp = cute.arch.make_warp_uniform(thread // 32)
@@ -96,19 +96,20 @@ class WideKernel:
     ) -> None:
         ring, first = shared + self.x_start + warp * self.x.size, warp * self.x.octets
         cursors = self.x.cursors(a.x, tile.plane, tile.token + 8 * first)
-        for step in cutlass.range(begin + 1 - self.x.stages, end, unroll=1):
-            self.x.advance(a.x, cursors, ring, step, end)
-            if step >= begin:
-                buffer, phase = ptx.ring_position(step - begin, self.buffers)
-                cute.arch.mbarrier_wait(full + self.buffers + buffer, phase ^ 1)
-                to = shared + buffer * self.buffer_bytes + first * OCTET_BYTES
-                self.widen_tokens(a, cursors, ring, step, to)
-                cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
-                cute.arch.mbarrier_arrive(full + buffer)
+        for stage in cutlass.range(begin + 1 - self.x.stages, end, unroll=1):
+            self.x.advance(a.x, cursors, ring, stage, end)
+            if stage >= begin:
+                for step in cutlass.range_constexpr(self.steps):
+                    octets = self.x.read(cursors, ring, stage, step)
+                    count = (stage - begin) * self.steps + step
+                    buffer, phase = ptx.ring_position(count, self.buffers)
+                    cute.arch.mbarrier_wait(full + self.buffers + buffer, phase ^ 1)
+                    self.store_tokens(octets, shared + buffer * self.buffer_bytes + first * OCTET_BYTES)
+                    cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
+                    cute.arch.mbarrier_arrive(full + buffer)
 
-    def widen_tokens(self, a: Arguments, cursors: Any, ring: Any, step: Any, to: Any) -> None:
+    def store_tokens(self, octets: list[list[Any]], to: Any) -> None:
         """Pair p of each lane makes 8 × 8 matrix p, which is just where the weights have it."""
-        octets = [self.x.read(a.x, cursors, ring, step, i) for i in range(self.x.octets)]
         for i, pairs in enumerate(octets):
             for p in range(0, 16, 4):
                 at = to + i * OCTET_BYTES + 128 * p + 16 * cute.arch.lane_idx()
@@ -122,21 +123,30 @@ class WideKernel:
         cursors = self.w.cursors(a.w, tile.plane, tile.row + 16 * warp)
         total = cute.make_rmem_tensor(self.tiling.tokens // 2, Float32)
         total.fill(0.0)
-        for step in cutlass.range(begin + 1 - self.w.stages, end, unroll=1):
-            self.w.advance(a.w, cursors, ring, step, end)
-            if step >= begin:
-                self.multiply(a, cursors, ring, step, shared, full, step - begin, total)
+        for stage in cutlass.range(begin + 1 - self.w.stages, begin, unroll=1):
+            self.w.advance(a.w, cursors, ring, stage, end)
+        # Two steps a turn, so that one's registers are filled while the other's are being read.
+        for first in cutlass.range(begin, end, 2 // self.steps, unroll=1):
+            for i in cutlass.range_constexpr(2):
+                stage, count = first + i // self.steps, (first - begin) * self.steps + i
+                if cutlass.const_expr(i % self.steps == 0):
+                    self.w.advance(a.w, cursors, ring, stage, end)
+                octets = self.w.read(cursors, ring, stage, i % self.steps)
+                self.multiply(octets, shared, full, count, total)
+                wgmma.wait(1)
+                if count > 0:
+                    before = ptx.ring_position(count - 1, self.buffers)[0]
+                    cute.arch.mbarrier_arrive(full + self.buffers + before)
+        wgmma.wait()
+        wgmma.pin(total)
         # The sums take the place of what another warpgroup may still be reading.
         cute.arch.barrier(barrier_id=1, number_of_threads=32 * self.consumers)
         self.tiling.share(shared, 16 * warp, total)
 
-    def multiply(
-        self, a: Arguments, cursors: Any, ring: Any, step: Any, shared: Any, full: Any, count: Any,
-        total: Any,
-    ) -> None:  # fmt: skip
+    def multiply(self, octets: list[list[Any]], shared: Any, full: Any, count: Any, total: Any) -> None:
         weights = cute.make_rmem_tensor((2, 16), Uint32)
-        for i in range(2):
-            for p, pair in enumerate(self.w.read(a.w, cursors, ring, step, i)):
+        for i, pairs in enumerate(octets):
+            for p, pair in enumerate(pairs):
                 weights[i, p] = pair
         wgmma.pin(weights)
         buffer, phase = ptx.ring_position(count, self.buffers)
@@ -148,9 +158,6 @@ class WideKernel:
             operand = [weights[4 * k + i] for i in range(4)]
             wgmma.multiply(total, operand, tokens + 16 * k, self.tiling.dtype)
         wgmma.commit()
-        wgmma.wait()
-        wgmma.pin(total)
-        cute.arch.mbarrier_arrive(full + self.buffers + buffer)
 
     @cute.jit
     def add_parts(self, a: Arguments, tile: Tile, part: Any, shared: Any, alpha: Any) -> None:

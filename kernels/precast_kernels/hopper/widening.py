@@ -7,7 +7,8 @@ shuffling, and a dot product doesn't mind it as long as both of its sides have i
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cutlass import Uint32
+import cutlass
+from cutlass import Uint32, cute
 
 from precast_kernels.hopper import ptx
 
@@ -57,6 +58,25 @@ def chunk_factors(fp4_format: str, scales: Any, chunk: Any) -> list[Any]:
     }"""
     first, second = ptx.asm(code, [Uint32] * 2, scales >> Uint32(chunk % 2 * 16))
     return [first, first, second, second]
+
+
+def widen_mxfp4(words: Sequence[Any], scale: Any) -> list[Any]:
+    """The sixteen pairs of a chunk. Up to a scale of 2, the factor has room for the 2^126."""
+    factor = (cutlass.min(scale, Uint32(128)) + 126) * Uint32(0x00800080)
+    pairs = cute.make_rmem_tensor(16, Uint32)
+    for i in range(16):
+        pairs[i] = ptx.multiply_bf16x2(_tiny_pair(words[i // 4], i % 4), factor)
+    _apply_large_scale(pairs, scale)
+    return [pairs[i] for i in range(16)]
+
+
+@cute.jit
+def _apply_large_scale(pairs: Any, scale: Any) -> None:
+    if cute.arch.vote_any_sync(scale > 128):
+        rest = (cutlass.max(scale, Uint32(128)) - 1) * Uint32(0x00800080)
+        rest = Uint32(cutlass.select_(scale == 255, Uint32(0x7FC07FC0), rest))
+        for i in cutlass.range_constexpr(16):
+            pairs[i] = ptx.multiply_bf16x2(pairs[i], rest)
 
 
 def widen_nvfp4_to_f16(words: Sequence[Any], scales: Any) -> list[Any]:

@@ -20,7 +20,7 @@ FEED_REGISTERS = 32
 class Attention:
     def __init__(self, mma: str, teams: int, slots: int, resident: int) -> None:
         self.teams, self.slots, self.resident = teams, slots, resident
-        self.feed, self.team = Feed(teams, slots), Team(PRODUCTS[mma]())
+        self.feed, self.team = Feed(teams, slots), Team(PRODUCTS[mma](), slots == 1)
         # Only a whole warpgroup can give its registers to the others.
         self.trades_registers = mma == "warpgroup"
         self.threads = 128 * teams + (128 if self.trades_registers else 32)

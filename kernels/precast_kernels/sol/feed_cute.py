@@ -98,23 +98,26 @@ class Feed:
         self, shared: Shared, sources: list[Source], plane: Any, index: Any, kind: int, uses: Any,
         state: Any,
     ) -> None:  # fmt: skip
-        slot = self.free_slot(shared, state[0])
+        slot, index = self.free_slot(shared, state[0]), cute.arch.make_warp_uniform(index)
         phase = state[0] >> slot & 1
         state[0] ^= 1 << slot
         # The feed leaves a slot on behalf of the teams that have no use for it.
         absent = 4 * (self.teams - cute.arch.popc(cute.arch.vote_ballot_sync(uses))) + 1
         barriers = (shared.keys_full, shared.keys_empty), (shared.values_full, shared.values_empty)
         for i, (full, empty) in enumerate(barriers):
-            cute.arch.mbarrier_wait(empty + slot, phase ^ 1)
-            cute.arch.sync_warp()  # or a late lane could see the phase after
-            self.expect(full + slot, empty + slot, absent)
+            if self.slots == 1:  # its keys may come while its values are in use
+                cute.arch.mbarrier_wait(empty, phase ^ 1)
+                cute.arch.sync_warp()  # or a late lane could see the phase after
+            if self.slots == 1 or i == 1:
+                self.leave(empty + slot, absent)
+            self.expect(full + slot)
             to = shared.slots + (2 * slot + i) * TILE_BYTES
             _copy(sources[i], plane, index, to, full + slot)
             if i == 0:
                 self.tell(shared, slot | phase * PHASE | kind | index << INDEX, uses, state)
 
     def free_slot(self, shared: Shared, phases: Any) -> Any:
-        """A lone slot isn't waited for here: its keys may come while its values are in use."""
+        """Waits for whichever of several is free first."""
         if self.slots == 1:
             return Int32(0)
         slot = cutlass.min(cute.arch.lane_idx(), self.slots - 1)
@@ -128,15 +131,19 @@ class Feed:
         }"""
         barrier = Int32((shared.values_empty + slot).toint())
         free = ptx.asm(code, [Uint32], barrier, ~phases >> slot & 1, pure=False)[0]
-        return cutlass.min(ptx.lowest_bit(free), self.slots - 1)
+        cute.arch.sync_warp()
+        return cute.arch.make_warp_uniform(ptx.lowest_bit(free))
 
     @cute.jit
-    def expect(self, full: Any, empty: Any, absent: Any) -> None:
-        if cute.arch.lane_idx() == 0:
+    def expect(self, full: Any) -> None:
+        with cute.arch.elect_one():
             cute.arch.mbarrier_arrive_and_expect_tx(full, TILE_BYTES)
+
+    @cute.jit
+    def leave(self, empty: Any, absent: Any) -> None:
+        with cute.arch.elect_one():
             code = "mbarrier.arrive.shared::cta.b64 _, [$0], $1;"
             ptx.asm(code, [], Int32(empty.toint()), Int32(absent), pure=False)
-        cute.arch.sync_warp()
 
     @cute.jit
     def tell(self, shared: Shared, entry: Any, uses: Any, state: Any) -> None:

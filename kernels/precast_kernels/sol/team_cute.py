@@ -26,8 +26,8 @@ SLACK = 8.0
 
 
 class Team:
-    def __init__(self, products: Any) -> None:
-        self.products = products
+    def __init__(self, products: Any, frees_keys_early: bool) -> None:
+        self.products, self.frees_keys_early = products, frees_keys_early
 
     @cute.jit
     def run(self, a: Arguments, task: Task, shared: Shared, team: Any) -> None:
@@ -62,7 +62,8 @@ class Team:
         keys = Int32(shared.slots.toint()) + 2 * slot * TILE_BYTES
         cute.arch.mbarrier_wait(shared.keys_full + slot, phase)
         scores = self.products.score(queries, keys)
-        self.leave(shared.keys_empty + slot)
+        if cutlass.const_expr(self.frees_keys_early):
+            self.leave(shared.keys_empty + slot)
         is_summaries = entry & SUMMARIES != 0
         columns = Int32(cutlass.select_(is_summaries, count_blocks(a.keys), a.keys)) - 64 * index
         if is_summaries | (columns < 64):
