@@ -117,17 +117,31 @@ kernels:
         targets: [sm90]
         toolchain: cute
         source: precast_kernels.fp4_gemm.product_cute:Product
-        constants: &prequant_cute {FORMAT: mxfp4, FUSED: false, MAX_SPLIT: 8, CLUSTERED: true}
+        constants: &prequant_cute {FORMAT: mxfp4, FUSED: false}
         configs:
-          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 4, STEP_NS: 140, stages: 4}}
-          32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 3, STEP_NS: 200, stages: 4}}
-          64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STEP_NS: 400, stages: 4}}
-          128x128: {constants: {TOKENS: 128, ROWS: 128, RESIDENT: 1, STEP_NS: 625, stages: 3}}
+          8x32:
+            constants:
+              {TOKENS: 8, ROWS: 32, RESIDENT: 4, START_NS: 1600, STEP_NS: 86, warps: 4, stages: 2}
+          16x32:
+            constants:
+              {TOKENS: 16, ROWS: 32, RESIDENT: 3, START_NS: 1700, STEP_NS: 110, warps: 4, stages: 2}
+          32x128:
+            constants:
+              {TOKENS: 32, ROWS: 128, START_NS: 2800, STEP_NS: 460, producers: 4, stages: 4, buffers: 4,
+               <<: &clustered {RESIDENT: 1, MAX_SPLIT: 6, CLUSTERED: true}}
+          64x128:
+            constants:
+              {TOKENS: 64, ROWS: 128, START_NS: 3500, STEP_NS: 630, producers: 4, stages: 3, buffers: 4,
+               <<: *clustered}
+          128x128:
+            constants:
+              {TOKENS: 128, ROWS: 128, START_NS: 5000, STEP_NS: 900, producers: 4, stages: 2, buffers: 4,
+               <<: *clustered}
       - &gemm_hip
         targets: [gfx950]
         toolchain: hip
         source: precast_kernels.fp4_gemm.product:product<INPUT, TOKENS, ROWS, WAVES>
-        constants: {INPUT: u8, MAX_SPLIT: 4, RESIDENT: 2}
+        constants: {INPUT: u8, MAX_SPLIT: 4, RESIDENT: 2, START_NS: 2000}
         block: 64 * WAVES
         grid: &gemm_grid split * cdiv(tokens, TOKENS) * cdiv(rows, ROWS) * planes
         configs:
@@ -140,7 +154,7 @@ kernels:
       - &gemm_triton
         toolchain: triton
         source: precast_kernels.fp4_gemm.product_triton:product
-        constants: &prequant {FORMAT: mxfp4, FUSED: false, ROWS: 128, MAX_SPLIT: 8}
+        constants: &prequant {FORMAT: mxfp4, FUSED: false, ROWS: 128, MAX_SPLIT: 8, START_NS: 3000}
         grid: *gemm_grid
         options: {num_warps: 8}
         configs:
@@ -158,13 +172,32 @@ kernels:
       - <<: *gemm_cute
         constants: {<<: *prequant_cute, FUSED: true}
         configs:
-          8x64: {constants: {TOKENS: 8, ROWS: 64, RESIDENT: 3, STEP_NS: 140, stages: 4}}
-          16x64: {constants: {TOKENS: 16, ROWS: 64, RESIDENT: 2, STEP_NS: 165, stages: 4}}
-          32x64: {constants: {TOKENS: 32, ROWS: 64, RESIDENT: 2, STEP_NS: 210, stages: 3}}
-          32x128: {constants: {TOKENS: 32, ROWS: 128, RESIDENT: 1, STEP_NS: 325, stages: 4}}
-          64x128: {constants: {TOKENS: 64, ROWS: 128, RESIDENT: 1, STEP_NS: 425, stages: 3}}
+          8x32:
+            constants:
+              {TOKENS: 8, ROWS: 32, RESIDENT: 4, START_NS: 1600, STEP_NS: 150, warps: 4, stages: 2}
+          16x16:
+            constants:
+              {TOKENS: 16, ROWS: 16, RESIDENT: 1, START_NS: 1700, STEP_NS: 130, warps: 12, stages: 2}
+          16x32:
+            constants:
+              {TOKENS: 16, ROWS: 32, RESIDENT: 3, START_NS: 1900, STEP_NS: 220, warps: 4, stages: 2}
+          32x32:
+            constants:
+              {TOKENS: 32, ROWS: 32, RESIDENT: 2, START_NS: 1900, STEP_NS: 310, warps: 4, stages: 2}
+          32x192:
+            constants:
+              {TOKENS: 32, ROWS: 192, START_NS: 2600, STEP_NS: 790, producers: 4, stages: 4, buffers: 4,
+               <<: *clustered}
+          64x128:
+            constants:
+              {TOKENS: 64, ROWS: 128, START_NS: 2400, STEP_NS: 870, producers: 8, stages: 4, buffers: 4,
+               <<: *clustered}
+          128x128:
+            constants:
+              {TOKENS: 128, ROWS: 128, START_NS: 4800, STEP_NS: 1150, producers: 8, stages: 2, buffers: 3,
+               <<: *clustered}
       - <<: *gemm_hip
-        constants: {INPUT: bf16, MAX_SPLIT: 4, RESIDENT: 2}
+        constants: {INPUT: bf16, MAX_SPLIT: 4, RESIDENT: 2, START_NS: 2000}
       - <<: *gemm_triton
         constants: {<<: *prequant, FUSED: true}
         configs:
@@ -269,8 +302,8 @@ kernels:
       - <<: *indexer_cute
         constants: &decode {<<: *prefill, DECODE: true}
         configs:
-          rows16: {constants: {ROWS: 16, RESIDENT: 3, START_COST: 4, stages: 2, unroll: 1}}
-          rows32: {constants: {ROWS: 32, RESIDENT: 3, START_COST: 4, stages: 2, unroll: 1}}
+          rows16: {constants: {ROWS: 16, RESIDENT: 4, START_COST: 4, stages: 1}}
+          rows32: {constants: {ROWS: 32, RESIDENT: 3, START_COST: 4, stages: 2}}
           rows64:
             constants: {ROWS: 64, RESIDENT: 2, START_COST: 3, consumers: 1, stages: 3, producer: 104}
           rows128: {constants: *hopper128}
@@ -393,15 +426,14 @@ kernels:
         grid: heads * cdiv(entries, span)
         shared: max(THREADS // 32 * DIGITS * 2, THREADS * ITEMS * 4)
         configs: &scatter_tiles
-          digits512: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 512, RESIDENT: 4}}
-          digits1024: {constants: {THREADS: 512, ITEMS: 16, DIGITS: 1024, RESIDENT: 2}}
-          digits3072: {constants: {THREADS: 512, ITEMS: 48, DIGITS: 3072, RESIDENT: 1}}
+          digits512: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 512, RESIDENT: 3}}
+          digits1024: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 1024, RESIDENT: 3}}
+          digits3072: {constants: {THREADS: 512, ITEMS: 32, DIGITS: 3072, RESIDENT: 1}}
       - <<: *scatter
         targets: [sm100, sm103, sm120, gfx950]
         configs:
           <<: *scatter_tiles
-          digits1024: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 1024, RESIDENT: 3}}
-          digits3072: {constants: {THREADS: 256, ITEMS: 48, DIGITS: 3072, RESIDENT: 1}}
+          digits3072: {constants: {THREADS: 256, ITEMS: 32, DIGITS: 3072, RESIDENT: 1}}
 
   csr_start_empty_rows:
     args: {row_ptr: *written, heads: i32, rows: i32}

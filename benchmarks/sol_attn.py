@@ -57,7 +57,9 @@ def main() -> None:
     if plot:
         panels = [
             Panel(title, {name: [point[i] for point in curve] for name, curve in curves.items()})
-            for i, title in enumerate(("times faster than dense", "relative L2 error against dense"))
+            for i, title in enumerate(
+                ("times faster than dense", "relative L2 error against dense")
+            )
         ]
         plot.write_text(draw("tau", TAUS, panels))
 

@@ -97,6 +97,8 @@ def test_sol_attn_loads_by_tma(target, mma):
 
 
 def test_two_blocks_of_sol_attn_fit_an_sm120():
-    used = library().select("sol_attention", "sm120", alignment=16).require().fields.data["resources"]
+    used = (
+        library().select("sol_attention", "sm120", alignment=16).require().fields.data["resources"]
+    )
     assert 2 * (used["shared"] + 1024) <= 100 * 1024  # the driver keeps 1 KiB for each block
     assert used["registers"] * 32 * 3 <= 16384  # ten warps are three on some quarter of an SM

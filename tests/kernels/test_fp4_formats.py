@@ -20,7 +20,9 @@ def same_bytes(found, expected):
 
 
 def random_bytes(*shape):
-    return torch.randint(1, 256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    return torch.randint(
+        1, 256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
 
 
 def hard_values(dtype):
@@ -146,7 +148,11 @@ BYTES = torch.zeros(16, 32, dtype=torch.uint8)
     [
         (lambda: pk.quantize_mxfp4(BYTES), TypeError, "x must have dtype"),
         (lambda: pk.quantize_mxfp4(torch.zeros(2, 48)), ValueError, "multiple of 32"),
-        (lambda: pk.quantize_nvfp4(torch.zeros(16), 0), ValueError, "global_scale must be positive"),
+        (
+            lambda: pk.quantize_nvfp4(torch.zeros(16), 0),
+            ValueError,
+            "global_scale must be positive",
+        ),
         (lambda: pk.quantize_nvfp4(torch.zeros(16), torch.ones(2)), ValueError, "one element"),
         (lambda: pk.dequantize_fp4(BYTES, BYTES, fp4_format="mxfp4"), ValueError, r"\[16, 2\]"),
         (lambda: pk.dequantize_fp4(BYTES, BYTES, fp4_format="fp4"), ValueError, "fp4_format"),

@@ -55,7 +55,9 @@ class TestMxfp4:
         args = prequant_arguments(*size, device)
         check_every_plan(mxfp4.describe_prequant(*args), reference.mxfp4_gemm_prequant(*args))
 
-    @pytest.mark.parametrize("size", [(1, 16, 64), (0, 16, 64), (3, 0, 64), (2, 16, 0), (70, 48, 256)])
+    @pytest.mark.parametrize(
+        "size", [(1, 16, 64), (0, 16, 64), (3, 0, 64), (2, 16, 0), (70, 48, 256)]
+    )
     def test_small_and_empty_shapes(self, device, size):
         assert check("mxfp4_gemm", *fused_arguments(*size, device)).shape == size[:2]
         check("mxfp4_gemm_prequant", *prequant_arguments(*size, device))
@@ -157,7 +159,14 @@ def test_bad_input_is_named(any_device, name, position, spoil, error, words):
 
 
 def test_the_planner_splits_only_when_the_gpu_would_be_idle():
-    tile = {"TOKENS": 16, "ROWS": 64, "RESIDENT": 2, "STAGE_NS": 300, "MAX_SPLIT": 4}
+    tile = {
+        "TOKENS": 16,
+        "ROWS": 64,
+        "RESIDENT": 2,
+        "START_NS": 2000,
+        "STEP_NS": 150,
+        "MAX_SPLIT": 4,
+    }
     configs = [Config("any name", tile)]
     assert choose_plan(Shape(16, 2112, 7168, 1), 256, configs) == plan_of(configs[0], 4)
     assert choose_plan(Shape(16, 2112, 256, 1), 256, configs).split == 1
@@ -168,6 +177,8 @@ def test_the_planner_splits_only_when_the_gpu_would_be_idle():
 @pytest.mark.parametrize("kernel", ["mxfp4_gemm", "mxfp4_gemm_prequant", "nvfp4_gemm"])
 def test_every_config_is_the_best_for_some_shape(target, kernel):
     configs = library().configs(kernel, target, dtype="bf16")
-    sizes = itertools.product([1, 16, 32, 64, 256, 4096], [512, 2880, 7168, 49152], [512, 7168], [1])
+    sizes = itertools.product(
+        [1, 16, 32, 64, 256, 4096], [512, 2880, 7168, 49152], [512, 7168], [1]
+    )
     chosen = {choose_plan(Shape(*size), 128, configs).config for size in sizes}
     assert chosen == {config.name for config in configs}

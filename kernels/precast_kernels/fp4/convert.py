@@ -84,7 +84,9 @@ def _empty_dequantized(
 def _dequantize(packed: Tensor, scales: Tensor, fp4_format: str, dtype: torch.dtype) -> Tensor:
     out = _empty_dequantized(packed, scales, fp4_format, dtype)
     if runs_on_host(packed):
-        return out.copy_(reference.dequantize_fp4(packed, scales, fp4_format=fp4_format, dtype=dtype))
+        return out.copy_(
+            reference.dequantize_fp4(packed, scales, fp4_format=fp4_format, dtype=dtype)
+        )
     group = get_format(fp4_format).group
     kernel = library().kernel("fp4_dequantize", dtype=dtype)
     kernel(dense(packed), scales.contiguous(), out, out.numel() // 8, group)

@@ -13,7 +13,9 @@ def quantize_mxfp4(x: Tensor) -> tuple[Tensor, Tensor]:
     groups = _in_groups(x, MXFP4)
     largest = groups.abs().amax(-1, keepdim=True)
     is_nan = ~largest.isfinite()
-    scales = (((largest.masked_fill(is_nan, 0).view(torch.int32) + 0x200000) >> 23) - 2).clamp(min=0)
+    scales = (((largest.masked_fill(is_nan, 0).view(torch.int32) + 0x200000) >> 23) - 2).clamp(
+        min=0
+    )
     inverse = ((254 - scales) << 23).view(torch.float32)
     scales = scales.masked_fill(is_nan, 255).to(torch.uint8).view(MXFP4.scale_dtype)
     return _pack(groups * inverse, is_nan), scales[..., 0]

@@ -11,7 +11,7 @@ import cutlass
 from cutlass import Float32, Int32, Uint32, cute
 
 from precast_kernels.fp4_gemm.operand_cute import Cursor
-from precast_kernels.fp4_gemm.tile_cute import Arguments, Tile, Tiling
+from precast_kernels.fp4_gemm.tile_cute import Arguments, Tiling
 from precast_kernels.hopper import ptx
 
 
@@ -19,8 +19,8 @@ class NarrowKernel:
     def __init__(self, tiling: Tiling, warps: int, stages: int) -> None:
         self.tiling, self.warps, self.stages = tiling, warps, stages
         self.threads = 32 * warps
-        self.x_start = tiling.rows // 8 * tiling.w.size
-        self.stage_bytes = self.x_start + tiling.tokens // 8 * tiling.x.size
+        self.x, self.w = tiling.readers(tiling.tokens, tiling.rows)
+        self.stage_bytes = self.w.size + self.x.size
         self.warp_bytes = max(stages * self.stage_bytes, tiling.sums_bytes)
 
     @cute.kernel
@@ -29,23 +29,24 @@ class NarrowKernel:
         warp = cute.arch.make_warp_uniform(cute.arch.thread_idx()[0] // 32)
         ring = Int32(memory.toint()) + warp * self.warp_bytes
         tile = self.tiling.find(a, cute.arch.block_idx()[0])
-        w_rows, x_rows = self.cursors(a, tile)
+        w = self.w.cursor(a.w, tile.plane, tile.row)
+        x = self.x.cursor(a.x, tile.plane, tile.token)
         total = cute.make_rmem_tensor((self.tiling.tokens // 2, self.tiling.rows // 16), Float32)
         total.fill(0.0)
-        end, ahead = cute.ceil_div(a.w.chunks, 4 * self.tiling.w.steps), (self.stages - 1) * self.warps
+        end, ahead = cute.ceil_div(a.w.chunks, 4 * self.w.steps), (self.stages - 1) * self.warps
         alpha = self.tiling.alpha(a)
         # The first turns only request. One loop for both keeps the code short, and it runs cold.
         for stage in cutlass.range(warp - ahead, end, self.warps, unroll=1):
             if stage + ahead < end:
                 slot = self.slot(ring, stage + ahead)
-                self.tiling.w.request(a.w, w_rows, stage + ahead, slot)
-                self.tiling.x.request(a.x, x_rows, stage + ahead, slot + self.x_start)
+                self.w.request(a.w, w, stage + ahead, slot)
+                self.x.request(a.x, x, stage + ahead, slot + self.w.size)
             cute.arch.cp_async_commit_group()
             if stage >= 0:
                 cute.arch.cp_async_wait_group(self.stages - 1)
                 cute.arch.sync_warp()
-                for step in cutlass.range_constexpr(self.tiling.w.steps):
-                    self.multiply(w_rows, x_rows, stage, step, self.slot(ring, stage), total)
+                for step in cutlass.range_constexpr(self.w.steps):
+                    self.multiply(w, x, stage, step, self.slot(ring, stage), total)
                 cute.arch.sync_warp()
         for i in cutlass.range_constexpr(self.tiling.rows // 16):
             self.tiling.share(ring, 16 * i, total[None, i])
@@ -55,28 +56,14 @@ class NarrowKernel:
             sums = self.add_warps(Int32(memory.toint()) + self.tiling.run_offset(run), alpha)
             self.tiling.store(a, tile, run, sums)
 
-    def cursors(self, a: Arguments, tile: Tile) -> tuple[list[Cursor], list[Cursor]]:
-        t = self.tiling
-        return (
-            [t.w.cursor(a.w, tile.plane, tile.row + top) for top in range(0, t.rows, 8)],
-            [t.x.cursor(a.x, tile.plane, tile.token + top) for top in range(0, t.tokens, 8)],
-        )
-
     def slot(self, ring: Any, stage: Any) -> Any:
         return ring + Int32(Uint32(stage) // self.warps % self.stages) * self.stage_bytes
 
-    def multiply(
-        self, w_rows: list[Cursor], x_rows: list[Cursor], stage: Any, step: int, slot: Any,
-        total: Any,
-    ) -> None:  # fmt: skip
+    def multiply(self, w: Cursor, x: Cursor, stage: Any, step: int, slot: Any, total: Any) -> None:
         """A lane's chunk of a row meets the same chunk of a token, so neither has to move."""
-        x, w = self.tiling.x, self.tiling.w
-        tokens = [
-            x.read(cursor, stage, step, slot + self.x_start + i * x.size)
-            for i, cursor in enumerate(x_rows)
-        ]
-        for m in range(len(w_rows) // 2):
-            upper, lower = (w.read(w_rows[i], stage, step, slot + i * w.size) for i in (2 * m, 2 * m + 1))
+        tokens = [self.x.read(x, stage, step, slot + self.w.size, i) for i in range(self.x.octets)]
+        for m in range(self.w.octets // 2):
+            upper, lower = (self.w.read(w, stage, step, slot, i) for i in (2 * m, 2 * m + 1))
             for n, pairs in enumerate(tokens):
                 sums = [total[4 * n + i, m] for i in range(4)]
                 for p in range(0, 16, 2):

@@ -90,11 +90,15 @@ def _operand(name: str, values: Tensor, scales: Tensor, count: int) -> Operand:
     """B and its scales may have more rows than the `count` that are used."""
     rows, width, planes = (*values.shape, 1)[:3]
     if scales.dim() in (2, 3):
-        check_shape(name, scales, ("rows", width // 8, planes)[: 3 if planes != 1 else scales.dim()])
+        check_shape(
+            name, scales, ("rows", width // 8, planes)[: 3 if planes != 1 else scales.dim()]
+        )
         if scales.shape[0] < count or (name == "sfa" and scales.shape[0] != count):
             raise ArgumentValueError(f"{name} must have {count} rows, not {scales.shape[0]}")
         strides = (*scales.stride(), 0)
-        return Operand(values, scales, count, rows * width, (strides[2] * (planes > 1), *strides[:2]))
+        return Operand(
+            values, scales, count, rows * width, (strides[2] * (planes > 1), *strides[:2])
+        )
     layout = Blocked(planes, rows, width // 8)
     shortest = Blocked(planes, count, width // 8)
     if scales.numel() == planes * shortest.storage_stride[0]:

@@ -2,8 +2,9 @@
 
 The smaller side of a product is its tokens, and the other its rows of weights. A config's
 constants say what the planner needs: a tile's `TOKENS` and `ROWS`, how many tiles are `RESIDENT`
-on an SM at once, the `STAGE_NS` that an SM spends on 256 of a tile's K, and the `MAX_SPLIT`. With
-`CLUSTERED`, the parts of a split are added within the launch.
+on an SM at once, the `START_NS` that a wave of tiles takes whatever K is, and the `STEP_NS` that an
+SM spends on 128 of a tile's K. It may have a `MAX_SPLIT`; if `CLUSTERED`, the parts of a split are
+added within the launch.
 """
 
 from collections.abc import Sequence
@@ -12,12 +13,10 @@ from dataclasses import dataclass
 from precast import Config
 from precast_kernels.arithmetic import cdiv
 
-STAGE = 256
+PART_UNIT = 256  # K is split at multiples of this
 
-_START_NS = 2000  # from a tile's first load to its last store, with nothing between
-_WAIT_NS = 250  # in each stage, which another resident tile can use
-_CLUSTER_NS, _PART_NS = 600, 60
-_LAUNCH_NS = 2500
+_CLUSTER_NS, _PART_NS, _LAUNCH_NS = 800, 150, 2500
+_CLUSTER_SHARE = 0.87  # of the SMs. A cluster of three or more leaves some of each GPC idle.
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def choose_plan(shape: Shape, sm_count: int, configs: Sequence[Config]) -> Plan:
 
 
 def splits(shape: Shape, config: Config) -> range:
-    return range(1, min(config.constants["MAX_SPLIT"], cdiv(shape.depth, STAGE)) + 1)
+    return range(1, min(config.constants.get("MAX_SPLIT", 1), cdiv(shape.depth, PART_UNIT)) + 1)
 
 
 def plan_of(config: Config, split: int) -> Plan:
@@ -51,10 +50,11 @@ def plan_of(config: Config, split: int) -> Plan:
 def estimate_ns(shape: Shape, sm_count: int, config: Config, split: int) -> float:
     tile = config.constants
     tiles = cdiv(shape.tokens, tile["TOKENS"]) * cdiv(shape.rows, tile["ROWS"]) * shape.planes
+    if tile.get("CLUSTERED") and split > 2:
+        sm_count = max(int(sm_count * _CLUSTER_SHARE), 1)
     on_an_sm = cdiv(tiles * split, sm_count)
-    waves = cdiv(on_an_sm, tile["RESIDENT"])
-    stage_ns: float = on_an_sm * tile["STAGE_NS"] + waves * _WAIT_NS
-    time = waves * _START_NS + cdiv(shape.depth, STAGE * split) * stage_ns
+    waves, steps = cdiv(on_an_sm, tile["RESIDENT"]), 2 * cdiv(shape.depth, PART_UNIT * split)
+    time: float = waves * tile["START_NS"] + on_an_sm * steps * tile["STEP_NS"]
     if split == 1:
         return time
     return time + split * _PART_NS + (waves * _CLUSTER_NS if tile.get("CLUSTERED") else _LAUNCH_NS)

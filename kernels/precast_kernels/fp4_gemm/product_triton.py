@@ -38,8 +38,8 @@ def product(
     ws_plane_stride: tl.tensor, ws_row_stride: tl.tensor, ws_group_stride: tl.tensor,
     ws_blocked: tl.tensor, token_stride: tl.tensor, row_stride: tl.tensor,
     FORMAT: tl.constexpr, FUSED: tl.constexpr, TOKENS: tl.constexpr, ROWS: tl.constexpr,
-    STEP: tl.constexpr, RESIDENT: tl.constexpr, STAGE_NS: tl.constexpr, MAX_SPLIT: tl.constexpr,
-    NATIVE: tl.constexpr = True,
+    STEP: tl.constexpr, RESIDENT: tl.constexpr, START_NS: tl.constexpr, STEP_NS: tl.constexpr,
+    MAX_SPLIT: tl.constexpr, NATIVE: tl.constexpr = True,
 ) -> None:  # fmt: skip
     GROUP: tl.constexpr = 32 if FORMAT == "mxfp4" else 16
     token_tiles, row_tiles = tl.cdiv(tokens, TOKENS), tl.cdiv(rows, ROWS)

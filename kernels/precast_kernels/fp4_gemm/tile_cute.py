@@ -29,12 +29,16 @@ class Tile(NamedTuple):
 
 class Tiling:
     def __init__(self, fp4_format: str, fused: bool, tokens: int, rows: int) -> None:
-        self.tokens, self.rows = tokens, rows
-        self.x = Unquantized() if fused else Packed(fp4_format)
-        self.w = Shuffled() if fused else Packed(fp4_format)
+        self.format, self.fused, self.tokens, self.rows = fp4_format, fused, tokens, rows
         self.dtype, self.gain = ("f16", F16_GAIN**2) if fp4_format == "nvfp4" else ("bf16", 1.0)
         self.pitch = 4 * (rows + 4)  # of a token's sums in shared memory, padded for the banks
         self.sums_bytes = tokens * self.pitch
+
+    def readers(self, tokens: int, rows: int) -> tuple[Any, Any]:
+        """For warps that each read so many of the tokens, or of the weights."""
+        if self.fused:
+            return Unquantized(tokens // 8), Shuffled(rows // 8)
+        return Packed(self.format, tokens // 8), Packed(self.format, rows // 8)
 
     def find(self, a: Arguments, number: Any) -> Tile:
         """Tiles of the same weights are neighbours, so that they meet in L2."""

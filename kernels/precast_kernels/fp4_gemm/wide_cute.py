@@ -22,39 +22,35 @@ RUNS_AT_ONCE = 4  # so that the reads from other blocks overlap
 class Feed:
     """One warp's ring of packed octets."""
 
-    def __init__(self, reader: Any, octets: int, stages: int) -> None:
-        self.reader, self.octets, self.stages = reader, octets, stages
-        self.size = stages * octets * reader.size
-
-    def cursors(self, side: Operand, plane: Any, top: Any) -> list[Cursor]:
-        return [self.reader.cursor(side, plane, top + 8 * i) for i in range(self.octets)]
+    def __init__(self, reader: Any, stages: int) -> None:
+        self.reader, self.stages, self.size = reader, stages, stages * reader.size
 
     def slot(self, ring: Any, stage: Any) -> Any:
-        return ring + Int32(Uint32(stage) % self.stages) * self.octets * self.reader.size
+        return ring + Int32(Uint32(stage) % self.stages) * self.reader.size
 
     @cute.jit
-    def advance(self, side: Operand, cursors: list[Cursor], ring: Any, stage: Any, end: Any) -> None:
+    def advance(self, side: Operand, cursor: Cursor, ring: Any, stage: Any, end: Any) -> None:
         """Requests a later stage, and waits for this one."""
         cute.arch.sync_warp()
         coming = stage + self.stages - 1
         if coming < end:
-            self.reader.request(side, cursors, coming, self.slot(ring, coming))
+            self.reader.request(side, cursor, coming, self.slot(ring, coming))
         cute.arch.cp_async_commit_group()
         cute.arch.cp_async_wait_group(self.stages - 1)
         cute.arch.sync_warp()
 
-    def read(self, cursors: list[Cursor], ring: Any, stage: Any, step: int) -> list[list[Any]]:
-        slot, size = self.slot(ring, stage), self.reader.size
-        return [self.reader.read(c, stage, step, slot + i * size) for i, c in enumerate(cursors)]
+    def read(self, cursor: Cursor, ring: Any, stage: Any, step: int) -> list[list[Any]]:
+        slot = self.slot(ring, stage)
+        return [self.reader.read(cursor, stage, step, slot, i) for i in range(self.reader.octets)]
 
 
 class WideKernel:
     def __init__(self, tiling: Tiling, producers: int, stages: int, buffers: int) -> None:
-        self.tiling, self.buffers, self.steps = tiling, buffers, tiling.w.steps
+        self.tiling, self.buffers = tiling, buffers
         self.consumers, self.producers = tiling.rows // 16, producers  # warps
         self.threads = 32 * (self.consumers + producers)
-        self.w = Feed(tiling.w, 2, stages)
-        self.x = Feed(tiling.x, tiling.tokens // 8 // producers, stages)
+        self.x, self.w = (Feed(r, stages) for r in tiling.readers(tiling.tokens // producers, 16))
+        self.steps = self.w.reader.steps
         self.buffer_bytes = tiling.tokens // 8 * OCTET_BYTES
         self.w_start = buffers * self.buffer_bytes
         self.x_start = self.w_start + self.consumers * self.w.size
@@ -73,6 +69,7 @@ class WideKernel:
         turns = Uint32(a.w.chunks + 7) >> 3
         begin = 2 // self.steps * Int32(Uint32(part) * turns // Uint32(a.split))
         end = 2 // self.steps * Int32(Uint32(part + 1) * turns // Uint32(a.split))
+        begin, end = cute.arch.make_warp_uniform(begin), cute.arch.make_warp_uniform(end)
         alpha = self.tiling.alpha(a)
         cute.arch.sync_threads()
         warp = cute.arch.make_warp_uniform(thread // 32)
@@ -94,17 +91,19 @@ class WideKernel:
     def produce(
         self, a: Arguments, tile: Tile, warp: Any, shared: Any, full: Any, begin: Any, end: Any
     ) -> None:
-        ring, first = shared + self.x_start + warp * self.x.size, warp * self.x.octets
-        cursors = self.x.cursors(a.x, tile.plane, tile.token + 8 * first)
+        ring, first = shared + self.x_start + warp * self.x.size, warp * self.x.reader.octets
+        cursor = self.x.reader.cursor(a.x, tile.plane, tile.token + 8 * first)
         for stage in cutlass.range(begin + 1 - self.x.stages, end, unroll=1):
-            self.x.advance(a.x, cursors, ring, stage, end)
+            self.x.advance(a.x, cursor, ring, stage, end)
             if stage >= begin:
                 for step in cutlass.range_constexpr(self.steps):
-                    octets = self.x.read(cursors, ring, stage, step)
+                    octets = self.x.read(cursor, ring, stage, step)
                     count = (stage - begin) * self.steps + step
                     buffer, phase = ptx.ring_position(count, self.buffers)
-                    cute.arch.mbarrier_wait(full + self.buffers + buffer, phase ^ 1)
-                    self.store_tokens(octets, shared + buffer * self.buffer_bytes + first * OCTET_BYTES)
+                    ptx.wait(full + self.buffers + buffer, phase ^ 1)
+                    self.store_tokens(
+                        octets, shared + buffer * self.buffer_bytes + first * OCTET_BYTES
+                    )
                     cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
                     cute.arch.mbarrier_arrive(full + buffer)
 
@@ -120,18 +119,18 @@ class WideKernel:
         self, a: Arguments, tile: Tile, warp: Any, shared: Any, full: Any, begin: Any, end: Any
     ) -> None:
         ring = shared + self.w_start + warp * self.w.size
-        cursors = self.w.cursors(a.w, tile.plane, tile.row + 16 * warp)
+        cursor = self.w.reader.cursor(a.w, tile.plane, tile.row + 16 * warp)
         total = cute.make_rmem_tensor(self.tiling.tokens // 2, Float32)
         total.fill(0.0)
         for stage in cutlass.range(begin + 1 - self.w.stages, begin, unroll=1):
-            self.w.advance(a.w, cursors, ring, stage, end)
+            self.w.advance(a.w, cursor, ring, stage, end)
         # Two steps a turn, so that one's registers are filled while the other's are being read.
         for first in cutlass.range(begin, end, 2 // self.steps, unroll=1):
             for i in cutlass.range_constexpr(2):
                 stage, count = first + i // self.steps, (first - begin) * self.steps + i
                 if cutlass.const_expr(i % self.steps == 0):
-                    self.w.advance(a.w, cursors, ring, stage, end)
-                octets = self.w.read(cursors, ring, stage, i % self.steps)
+                    self.w.advance(a.w, cursor, ring, stage, end)
+                octets = self.w.read(cursor, ring, stage, i % self.steps)
                 self.multiply(octets, shared, full, count, total)
                 wgmma.wait(1)
                 if count > 0:
@@ -143,14 +142,16 @@ class WideKernel:
         cute.arch.barrier(barrier_id=1, number_of_threads=32 * self.consumers)
         self.tiling.share(shared, 16 * warp, total)
 
-    def multiply(self, octets: list[list[Any]], shared: Any, full: Any, count: Any, total: Any) -> None:
+    def multiply(
+        self, octets: list[list[Any]], shared: Any, full: Any, count: Any, total: Any
+    ) -> None:
         weights = cute.make_rmem_tensor((2, 16), Uint32)
         for i, pairs in enumerate(octets):
             for p, pair in enumerate(pairs):
                 weights[i, p] = pair
         wgmma.pin(weights)
         buffer, phase = ptx.ring_position(count, self.buffers)
-        cute.arch.mbarrier_wait(full + buffer, phase)
+        ptx.wait(full + buffer, phase)
         at = shared + buffer * self.buffer_bytes
         tokens = wgmma.descriptor(at, leading=128, stride=OCTET_BYTES)
         wgmma.begin()

@@ -20,8 +20,8 @@ WARPS = 4
 class NarrowKernel:
     threads = 32 * WARPS
 
-    def __init__(self, indexer: Indexer, resident: int, stages: int, unroll: int) -> None:
-        self.indexer, self.resident, self.stages, self.unroll = indexer, resident, stages, unroll
+    def __init__(self, indexer: Indexer, resident: int, stages: int) -> None:
+        self.indexer, self.resident, self.stages = indexer, resident, stages
         self.stage_bytes = PAGE_BYTES + indexer.scale_bytes
         self.shortcut = SHORTCUTS[indexer.format]
 
@@ -60,7 +60,7 @@ class NarrowKernel:
             cute.arch.mbarrier_wait(full + stage, phase)
             at = ring + stage * self.stage_bytes
             if (page < task.whole_end) & self.has_ordinary_scales(at):
-                for key in cutlass.range(0, 32, 8, unroll=self.unroll):
+                for key in cutlass.range(0, 32, 8, unroll=1):
                     self.score_quarter(at, key, queries, None, best)
                 best.store(best.load() * self.shortcut.gain)
             else:

@@ -58,11 +58,27 @@ def copy_to_shared(to: Any, address: Any, size: Any, barrier: Any) -> None:
     asm(code, [], Int32(to), Int64(address), Int32(size), Int32(barrier.toint()), pure=False)
 
 
-def copy_async(to: Any, address: Any, size: int, inside: Any) -> None:
-    """Starts one thread's copy of 4 or 16 bytes. Unless `inside`, it writes zeros, unread."""
+def copy_row_async(to: Any, start: Any, row: int, rows: Any, pitch: Any, size: int) -> None:
+    """Starts one thread's copy from `start + row · pitch`. Past `rows`, it writes zeros, unread."""
     cache = "cg.shared.global.L2::256B" if size == 16 else "ca.shared.global.L2::128B"
-    operands = Int32(to), Int64(address), Int32(select_(inside, size, 0))
-    asm(f"cp.async.{cache} [$0], [$1], {size}, $2;", [], *operands, pure=False)
+    code = f"""{{
+        .reg .pred past; .reg .b64 from;
+        setp.le.s32 past, $2, {row};
+        mad.wide.u32 from, $3, {row}, $1;
+        cp.async.{cache} [$0], [from], {size}, past;
+    }}"""
+    asm(code, [], Int32(to), Int64(start), Int32(rows), Int32(pitch), pure=False)
+
+
+def wait(barrier: Any, phase: Any) -> None:
+    """Unlike the DSL's own wait, this never goes to sleep, and so is quicker to go on."""
+    code = """{
+        .reg .pred done;
+    again:
+        mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1;
+        @!done bra again;
+    }"""
+    asm(code, [], Int32(barrier.toint()), Int32(phase), pure=False)
 
 
 def ring_position(count: Any, stages: int) -> tuple[Any, Any]:

@@ -46,7 +46,9 @@ def attend(
         block = 64 * group + column
         means = load_summaries(key_means, item, head_k, group, blocks, heads_k)
         scores = tl.dot(query, means.T) * factor
-        forced = (tl.abs(block - first_block - mine) <= 1) | (sink_begin <= block) & (block < sink_end)
+        forced = (tl.abs(block - first_block - mine) <= 1) | (sink_begin <= block) & (
+            block < sink_end
+        )
         exact = ((tl.sum(scores, 0) > threshold) | forced) & (block < blocks)
         bits = tl.sum(exact.to(tl.uint64) << column.to(tl.uint64))
         if routes.to(tl.int64) != 0:

@@ -9,7 +9,9 @@ import triton.language as tl
 
 
 @triton.jit
-def load_block(head: tl.tensor, block: tl.tensor, stride: tl.tensor, length: tl.tensor) -> tl.tensor:
+def load_block(
+    head: tl.tensor, block: tl.tensor, stride: tl.tensor, length: tl.tensor
+) -> tl.tensor:
     """64 tokens of one head, with zeros past the end."""
     token = block * 64 + tl.arange(0, 64)[:, None]
     return tl.load(head + token * (stride // 2) + tl.arange(0, 128)[None, :], token < length, 0)
@@ -86,7 +88,9 @@ def find_thresholds(
     means = tl.zeros((BLOCKS, 128), tl.float32)
     for i in range(BLOCKS):
         tile = load_block(head_of(q, item, q_item, head, q_head), first + i, q_token, queries)
-        means = tl.where((block == first + i)[:, None], tl.sum(tile.to(tl.float32), 0)[None, :], means)
+        means = tl.where(
+            (block == first + i)[:, None], tl.sum(tile.to(tl.float32), 0)[None, :], means
+        )
     means /= tl.maximum(tl.minimum(queries - 64 * block, 64), 1)[:, None]
     at = moments + (item.to(tl.int64) * heads_k + head_k) * 256 + tl.arange(0, 128)[None, :]
     centre = tl.load(at)

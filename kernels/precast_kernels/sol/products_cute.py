@@ -63,7 +63,9 @@ def _address(tile: Any, row: Any, first: int, more: Any) -> Any:
 
 
 def _multiply(a: Any, k: int, b: list[Any], total: Any, j: int) -> None:
-    sums = ptx.mma_16x8x16([a[4 * k + i] for i in range(4)], b, [total[4 * j + i] for i in range(4)])
+    sums = ptx.mma_16x8x16(
+        [a[4 * k + i] for i in range(4)], b, [total[4 * j + i] for i in range(4)]
+    )
     for i, value in enumerate(sums):
         total[4 * j + i] = value
 

@@ -293,18 +293,16 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   };
   const auto value_of_pick = [&](int i) {
     // With a schedule, a chunk holds whole queries.
-    const int query = chunk.query(i);
-    const int slot = split_counts ? count_bits(kept, query * topk - chunk.first, i) : 0;
+    const int query = chunk.query(i), begin = query * topk - chunk.first;
+    const int slot = !split_counts ? 0 : here.total == chunk.length ? i - begin : count_bits(kept, begin, i);
     return chunk.requests.query_in_request(query) | slot << 24;
   };
   const auto write_result = [&](int to, int value) {
     queries_out[base + to] = values_out ? value & 0xffffff : value;
     if (values_out) values_out[base + to] = value;
   };
-  if (only_pass && !split_counts) {
-    write_each([&](int, int i, int to) {
-      queries_out[base + to] = chunk.requests.query_in_request(chunk.query(i));
-    });
+  if (only_pass && !request_of && !split_counts) {
+    write_each([&](int, int i, int to) { queries_out[base + to] = chunk.query(i); });
   } else if (only_pass) {
     write_each([&](int, int i, int to) { write_result(to, value_of_pick(i)); });
   } else if (rows_out) {
