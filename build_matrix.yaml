@@ -1,5 +1,6 @@
 library: precast_kernels
 version: 0.1.0
+selftest: precast_kernels.selftest:cases
 targets: [sm90, sm100, sm103, sm120, gfx950]
 
 kernels:
@@ -145,10 +146,10 @@ kernels:
         block: 64 * WAVES
         grid: &gemm_grid split * cdiv(tokens, TOKENS) * cdiv(rows, ROWS) * planes
         configs:
-          16x16: {constants: {TOKENS: 16, ROWS: 16, WAVES: 1, STEP_NS: 50, RESIDENT: 8}}
+          16x16: {constants: {TOKENS: 16, ROWS: 16, WAVES: 1, STEP_NS: 110, RESIDENT: 8}}
           16x64: {constants: {TOKENS: 16, ROWS: 64, WAVES: 4, STEP_NS: 150}}
-          16x128: {constants: {TOKENS: 16, ROWS: 128, WAVES: 4, STEP_NS: 275}}
-          32x32: {constants: {TOKENS: 32, ROWS: 32, WAVES: 1, STEP_NS: 95, RESIDENT: 8}}
+          16x128: {constants: {TOKENS: 16, ROWS: 128, WAVES: 4, STEP_NS: 220}}
+          32x32: {constants: {TOKENS: 32, ROWS: 32, WAVES: 1, STEP_NS: 190, RESIDENT: 8}}
           32x128: {constants: {TOKENS: 32, ROWS: 128, WAVES: 4, STEP_NS: 300}}
           32x192: {constants: {TOKENS: 32, ROWS: 192, WAVES: 6, STEP_NS: 425}}
       - &gemm_triton

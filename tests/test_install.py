@@ -13,6 +13,7 @@ import precast
 from tests.conftest import ROOT
 
 TARGETS = ["sm90", "sm100", "sm103", "sm120", "gfx950"]
+WITH_CUTE = ["sm90", "sm120"]
 
 
 def run(*command, cwd, status=0, **environment):
@@ -41,7 +42,7 @@ def test_the_wheels_serve_every_target_with_no_compiler(tmp_path):
     wheels = sorted((tmp_path / "dist").iterdir())
     version, both = precast.__version__, "manylinux_2_17_aarch64.manylinux_2_17_x86_64"
     assert {wheel.name for wheel in wheels} == {f"precast-{version}-py3-none-any.whl"} | {
-        f"precast_kernels_bin_{t}-{version}-py3-none-{both if t == 'sm90' else 'any'}.whl"
+        f"precast_kernels_bin_{t}-{version}-py3-none-{both if t in WITH_CUTE else 'any'}.whl"
         for t in TARGETS
     }
     names = [name for wheel in wheels for name in zipfile.ZipFile(wheel).namelist()]

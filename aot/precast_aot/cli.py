@@ -9,7 +9,10 @@ from collections.abc import Sequence
 from precast import PrecastError, __version__
 from precast_aot.errors import UsageError
 
-COMMANDS = ("plan", "build", "verify", "inspect", "wheel")
+COMMANDS = (
+    *("init", "plan", "build", "merge", "verify", "inspect", "diff", "wheel"),
+    *("check", "selftest"),
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

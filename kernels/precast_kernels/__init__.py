@@ -28,7 +28,21 @@ _EXPORTS = {
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
-__all__ = ["__version__", *_MODULE_OF]
+__all__ = ["__version__", "preload", "register_operators", *_MODULE_OF]
+
+
+def preload(device: Any = None) -> None:
+    """Imports every operation, and checks and loads every binary for one GPU."""
+    from precast_kernels.binaries import library
+
+    register_operators()
+    library().preload(device)
+
+
+def register_operators() -> None:
+    """Defines all of `torch.ops.precast`, as loading an exported program needs. It uses no GPU."""
+    for name in _MODULE_OF:
+        __getattr__(name)
 
 
 def __getattr__(name: str) -> Any:

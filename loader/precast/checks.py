@@ -82,6 +82,13 @@ def _check_pointer(what: str, arg: Arg, pointer: Pointer) -> None:
         )
     if pointer.address == 0 and pointer.shape is None and not arg.optional:
         raise ArgumentValueError(f"{what} is a null address")
+    if arg.descriptor and pointer.shape and pointer.strides:
+        steps = zip(pointer.shape[:-1], pointer.strides, strict=False)
+        if any(n > 1 and (step < 0 or step * arg.dtype.size % 16) for n, step in steps):
+            raise ArgumentValueError(
+                f"{what} becomes a tensor descriptor, so its rows must be a multiple of 16 bytes "
+                f"apart; it has strides {pointer.strides}"
+            )
     if arg.output and pointer.readonly:
         raise ArgumentValueError(f"{what} is read-only, and the kernel writes to it")
 

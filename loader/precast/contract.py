@@ -4,15 +4,35 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from precast import expressions
+from precast.dtypes import DTYPES
 from precast.expressions import Expression
 from precast.fields import Fields
 from precast.records import Record
 from precast.signature import Arg, Signature, is_static
 
 # What a record may list in `requires`. A record that lists anything else is never launched.
-FEATURES = frozenset({"launcher-1", "shapes", "clusters", "cooperative", "dependent-launch"})
+FEATURES = frozenset(
+    {
+        "launcher-1",
+        "shapes",
+        "clusters",
+        "cooperative",
+        "dependent-launch",
+        "scratch",
+        "descriptors",
+    }
+)
 
 MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """What the compiler settled of a TMA descriptor, in the driver's numbers."""
+
+    element: int
+    swizzle: int
+    box: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -20,19 +40,39 @@ class Parameter:
     """One parameter of the compiled code, as the fields that fill it."""
 
     fields: tuple[tuple[Expression, str], ...]  # each a value and its `struct` code
+    scratch: int = 0  # bytes for each block; the driver's side fills in their address
+    tensor_map: TensorMap | None = None  # the driver's side encodes the fields, in place
 
     @classmethod
-    def of(cls, kind: str, arg: Arg | None) -> "Parameter":
-        """Raises `ValueError` when there is no such parameter."""
+    def parse(cls, fields: Fields, signature: Signature) -> "Parameter":
+        kind, arg = (
+            fields.get("kind", str, "value"),
+            signature.by_name.get(fields.get("arg", str, "")),
+        )
         if kind == "null":
             return cls(((0, "Q"),))
+        if kind == "scratch":
+            return cls(((0, "Q"),), scratch=fields.count("bytes", least=1))
+        if kind == "integer":
+            (value,) = _expressions(fields, "value", signature.integer_names, (0,))
+            if (name := fields.get("type", str)) not in ("bool", "i32", "i64"):
+                fields.fail(f"an integer parameter can't have the type {name!r}")
+            return cls(((value, DTYPES[name].code),))
         if kind == "value" and arg:
             return cls(((arg.name, "Q" if arg.is_pointer else arg.dtype.code),))
         if kind == "tensor" and arg and arg.shape is not None:
             sizes = [(size, "i") for size in arg.shape if isinstance(size, str)]
             steps = [(expressions.product(f), "q") for f in arg.stride_factors if not is_static(f)]
             return cls(((arg.name, "Q"), *sizes, *steps))
-        raise ValueError(f"no parameter of kind {kind!r} can be made from {arg and arg.name!r}")
+        if kind == "tensor_map" and arg and arg.shape and arg.descriptor:
+            box = fields.items("box", int)
+            if len(box) != len(arg.shape) or not all(1 <= size <= 256 for size in box):
+                fields.fail(f"{arg.name!r} can't have the box {list(box)}")
+            strides = [expressions.product((*f, arg.dtype.size)) for f in arg.stride_factors]
+            values = (arg.name, *arg.shape, *strides, *[0] * 16)[:16]
+            settled = TensorMap(fields.count("element"), fields.count("swizzle"), box)
+            return cls(tuple((value, "Q") for value in values), tensor_map=settled)
+        fields.fail(f"no parameter of kind {kind!r} can be made from {arg and arg.name!r}")
 
 
 @dataclass(frozen=True)
@@ -68,7 +108,7 @@ class Contract:
         return cls(
             entry=fields.get("entry", str),
             signature=signature,
-            parameters=tuple(_parameter(p, signature) for p in fields.children("parameters")),
+            parameters=tuple(Parameter.parse(p, signature) for p in fields.children("parameters")),
             constants=constants,
             grid=_expressions(launch, "grid", known, (1, 1, 1)),
             block=_expressions(launch, "block", known, (1, 1, 1)),
@@ -78,14 +118,6 @@ class Contract:
             cooperative=launch.get("cooperative", bool, False),
             dependent_launch=launch.get("dependent_launch", bool, False),
         )
-
-
-def _parameter(fields: Fields, signature: Signature) -> Parameter:
-    arg = signature.by_name.get(fields.get("arg", str, ""))
-    try:
-        return Parameter.of(fields.get("kind", str, "value"), arg)
-    except ValueError as error:
-        fields.fail(str(error))
 
 
 def _expressions(

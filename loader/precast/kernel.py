@@ -1,17 +1,19 @@
 """A kernel with its axes chosen: the object that callers launch."""
 
+import contextlib
 import logging
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from precast import checks, drivers
 from precast.contract import FEATURES, Contract
 from precast.drivers.base import Call, Driver, Function, PackedFunction
 from precast.errors import ArgumentValueError
+from precast.loading import Binaries
 from precast.manifest import Manifest
+from precast.operators import kernel_operator
 from precast.pointers import Place, Pointer, is_array, read_pointer
-from precast.records import Axes, cell_name
+from precast.records import Axes, Record, cell_name
 from precast.selection import select
 from precast.shortcut import Shortcut, make_shortcut
 from precast.signature import Signature
@@ -19,6 +21,18 @@ from precast.streams import stream_handle, torch_stream_getter
 from precast.targets import Device
 
 logger = logging.getLogger("precast")
+
+_watchers: list[Callable[[Record], None]] = []
+
+
+@contextlib.contextmanager
+def watching_launches(watcher: Callable[[Record], None]) -> Iterator[None]:
+    """Tells `watcher` of each launch of a kernel that was not launched before the block."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.pop()
 
 
 class Kernel:
@@ -28,15 +42,19 @@ class Kernel:
     """
 
     def __init__(
-        self, manifests: Sequence[Manifest], name: str, axes: Axes, config: str | None
+        self,
+        manifests: Sequence[Manifest],
+        binaries: Binaries,
+        name: str,
+        axes: Axes,
+        config: str | None,
     ) -> None:
         self.name, self.axes, self.config = name, axes, config
-        self._manifests = manifests
+        self._manifests, self._binaries = manifests, binaries
         self._signature: Signature | None = None
-        self._functions: dict[tuple[Driver, int], Function] = {}
+        self._loaded: dict[tuple[Driver, int], tuple[Record, Function]] = {}
+        self._shortcut_of: dict[int, Shortcut | None] = {}  # by device
         self._shortcuts: tuple[Shortcut, ...] = ()
-        self._shortcut_devices: set[int] = set()
-        self._lock = threading.Lock()
 
     def __repr__(self) -> str:
         config = f" [{self.config}]" if self.config else ""
@@ -62,27 +80,24 @@ class Kernel:
             self._signature = Contract.of(record).signature
         return self._signature
 
-    def load(self, driver: Driver, index: int) -> Function:
-        """Selects, checks and loads the binary for one device, once."""
-        if function := self._functions.get((driver, index)):
-            return function
-        with self._lock:
-            if (driver, index) not in self._functions:
-                device = driver.device(index)
-                selection = select(self._manifests, device, self.name, self.axes, self.config)
-                record = selection.require()
-                contract = Contract.of(record)
-                self._functions[driver, index] = driver.load(record, contract, index)
-                self._signature = contract.signature
-                logger.info(
-                    "%s (GPU %d): chose %s, the nearest build that runs there, from %s%s",
-                    selection.request,
-                    index,
-                    record,
-                    record.binary.path,
-                    "".join(f"; passed over {reason}" for reason in selection.reasons),
-                )
-            return self._functions[driver, index]
+    def as_operator(self, name: str) -> Callable[..., None]:
+        """Registers the kernel as the torch operator `namespace::name`, and returns its caller."""
+        return kernel_operator(name, self, self.signature)
+
+    def _load(self, driver: Driver, index: int) -> tuple[Record, Function]:
+        if (driver, index) not in self._loaded:
+            device = driver.device(index)
+            selection = select(self._manifests, device, self.name, self.axes, self.config)
+            record = selection.require()
+            function = self._binaries.load(record, driver, index)
+            self._signature = function.contract.signature
+            self._loaded[driver, index] = record, function
+            logger.info(
+                "%s (GPU %d): chose %s, the nearest build that runs there, from %s%s",
+                *(selection.request, index, record, record.binary.path),
+                "".join(f"; passed over {reason}" for reason in selection.reasons),
+            )
+        return self._loaded[driver, index]
 
     def _check_and_launch(self, args: Sequence[Any], named: Mapping[str, Any], stream: Any) -> None:
         if self._signature is None:
@@ -92,7 +107,7 @@ class Kernel:
         handle = None if stream is None else stream_handle(stream, self.name)
         values, pointers = checks.check_arguments(self.name, signature, args, handle)
         driver, index = self._locate(pointers)
-        function, device = self.load(driver, index), driver.device(index)
+        (record, function), device = self._load(driver, index), driver.device(index)
         geometry = checks.check_geometry(self.name, function.contract, values, device)
         if geometry is None:
             return
@@ -102,18 +117,19 @@ class Kernel:
                 # Only now is it known which stream a DLPack producer must make its data ready on.
                 values, pointers = checks.check_arguments(self.name, signature, args, handle)
         function.run(Call(geometry, handle, values, pointers))
-        if isinstance(function, PackedFunction) and index not in self._shortcut_devices:
-            self._shortcut_devices.add(index)
-            if shortcut := make_shortcut(self.name, function, device):
-                with self._lock:
-                    self._shortcuts += (shortcut,)
+        if _watchers:
+            _watchers[-1](record)
+        elif isinstance(function, PackedFunction) and not self._shortcut_of.get(index):
+            # Without torch's CUDA there is none yet, so each such call asks again.
+            self._shortcut_of[index] = make_shortcut(self.name, function, device)
+            self._shortcuts = tuple(filter(None, list(self._shortcut_of.values())))
 
     def _load_for_first_array(self, values: Sequence[Any]) -> None:
         """Learns the signature from the manifest that the launch needs, sparing the others."""
         for value in filter(is_array, values):
             pointer = read_pointer(value, f"{self.name}: an argument")
             if pointer.place.kind in drivers.VENDORS:
-                self.load(*drivers.locate(pointer.place, pointer.address, self.name))
+                self._load(*drivers.locate(pointer.place, pointer.address, self.name))
             return
 
     def _locate(self, pointers: Mapping[str, Pointer]) -> tuple[Driver, int]:

@@ -1,19 +1,22 @@
 """A library of prebuilt kernels, as `precast.load` returns it."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from precast import discovery, drivers
+from precast.drivers.base import Driver
 from precast.dtypes import find_dtype
-from precast.errors import ArgumentTypeError, NoArtifact
-from precast.kernel import Kernel
+from precast.errors import ArgumentTypeError, ArgumentValueError, NoArtifact
+from precast.kernel import Kernel, logger
+from precast.loading import Binaries
 from precast.manifest import Manifest
 from precast.pointers import is_torch_device, is_torch_tensor, read_pointer, torch_place
-from precast.records import AxisValue, cell_name
-from precast.selection import Selection, ruled_out, select, usable, wheel_name
+from precast.records import AxisValue, Record, cell_name
+from precast.selection import Selection, configs_beside, ruled_out, select, select_all, wheel_name
 from precast.targets import Device
 
 
@@ -31,6 +34,7 @@ class Library:
         self.name = manifests[0].library
         self.version = manifests[0].version
         self._kernels: dict[tuple[object, ...], Kernel] = {}
+        self._binaries = Binaries()
 
     def __repr__(self) -> str:
         return f"<precast.Library {self.name} {self.version} for {', '.join(self.targets)}>"
@@ -52,20 +56,14 @@ class Library:
             raise NoArtifact("\n  ".join([f"no binary for {cell_name(name, chosen)}:", *lines]))
         # Other spellings and orders of the same axes share one Kernel, and so load once.
         canonical = (name, config, *sorted(chosen.items()))
-        kernel = self._kernels.setdefault(canonical, Kernel(self.manifests, name, chosen, config))
+        new = Kernel(self.manifests, self._binaries, name, chosen, config)
+        kernel = self._kernels.setdefault(canonical, new)
         self._kernels[key] = kernel
         return kernel
 
     def device(self, tensor: Any, name: str = "the tensor") -> Device:
         """The GPU that holds `tensor`, or that a `torch.device` names. Errors call it `name`."""
-        if is_torch_tensor(tensor):
-            place, address = torch_place(tensor.device), 0
-        elif is_torch_device(tensor):
-            place, address = torch_place(tensor), 0
-        else:
-            pointer = read_pointer(tensor, name)
-            place, address = pointer.place, pointer.address
-        driver, index = drivers.locate(place, address, name)
+        driver, index = _locate(tensor, name)
         return driver.device(index)
 
     def select(
@@ -78,9 +76,19 @@ class Library:
         """The configs of a cell that `device` can run. The first is the default."""
         device = _described(device)
         best = self.select(kernel, device, **axes).require()
-        manifest = next(m for m in self.manifests if m.target.name == best.target)
-        records = manifest.records(kernel, best.axes)
-        return [Config(r.config, r.constants) for r in records if usable(r, device)]
+        return [Config(r.config, r.constants) for r in configs_beside(self.manifests, best, device)]
+
+    def preload(self, device: Any = None) -> list[Record]:
+        """Checks and loads every binary for one GPU, so that no later call can stall or miss.
+
+        `device` is an index, a `torch.device` or its name, or a tensor; by default, the current GPU.
+        """
+        driver, index = _locate_device(device)
+        records = [s.require() for s in select_all(self.manifests, driver.device(index))]
+        for record in records:
+            self._binaries.load(record, driver, index)
+        logger.info("preloaded %d binaries of %s on GPU %d", len(records), self.name, index)
+        return records
 
     def _axes(self, kernel: str, axes: Mapping[str, Any]) -> dict[str, AxisValue]:
         """Axis values as the manifest spells them: `torch.float16` is `f16`."""
@@ -98,6 +106,29 @@ class Library:
                     )
             chosen[axis] = value
         return chosen
+
+
+def _locate(tensor: Any, name: str) -> tuple[Driver, int]:
+    if is_torch_tensor(tensor) or is_torch_device(tensor):
+        return drivers.locate(torch_place(getattr(tensor, "device", tensor)), 0, name)
+    pointer = read_pointer(tensor, name)
+    return drivers.locate(pointer.place, pointer.address, name)
+
+
+def _locate_device(device: Any) -> tuple[Driver, int]:
+    if isinstance(device, str):
+        if not (match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device)):
+            raise ArgumentValueError(f"a device's name is cuda or cuda:INDEX, not {device!r}")
+        device = match[1] and int(match[1])
+    if isinstance(device, Device):
+        device = device.index
+    if device is not None and type(device) is not int:
+        return _locate(device, "device")
+    driver = drivers.any_driver()
+    index = driver.current_device() if device is None else device
+    if not 0 <= index < (count := driver.device_count()):
+        raise ArgumentValueError(f"there is no GPU {index}: this process sees {count}")
+    return driver, index
 
 
 def _described(device: Device | str) -> Device:

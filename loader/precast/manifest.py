@@ -7,14 +7,14 @@ builder writes `artifacts` last, and opening a manifest parses just the keys bef
 import functools
 import json
 import mmap
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from precast.errors import ArgumentValueError, CorruptArtifact
 from precast.fields import REMEDY, Fields
-from precast.records import Axes, AxisValue, Record
+from precast.records import Axes, AxisValue, Record, cell_key, read_axes
 from precast.targets import parse_target
 from precast.version import __version__
 
@@ -66,26 +66,41 @@ class Manifest:
     @functools.cached_property
     def excluded(self) -> tuple[Exclusion, ...]:
         return tuple(
-            Exclusion(item.get("kernel", str), item.get("axes", dict), item.get("reason", str))
+            Exclusion(item.get("kernel", str), read_axes(item), item.get("reason", str))
             for item in self.header.children("excluded")
         )
 
     def exclusion(self, kernel: str, axes: Axes) -> Exclusion | None:
         return next((e for e in self.excluded if e.kernel == kernel and e.axes == axes), None)
 
+    def cells(self) -> list[tuple[str, Axes]]:
+        """Each kernel and axes that the folder holds, or that only a partial build left out."""
+        items = [*self._fields(range(len(self._artifacts))), *self.header.children("missing")]
+        cells = [(item.get("kernel", str), read_axes(item)) for item in items]
+        return list({cell_key(*cell): cell for cell in cells}.values())
+
     def records(self, kernel: str | None = None, axes: Axes | None = None) -> list[Record]:
         """Every record, or those of one kernel or cell. A cell's first is its default config."""
-        return [
-            Record.parse(
-                Fields(item, f"{self.path}: artifacts[{i}]"),
-                self.library,
-                self.target.name,
-                self.folder,
-            )
-            for i, item in enumerate(self._artifacts)
-            if (kernel is None or item.get("kernel") == kernel)
-            and (axes is None or item.get("axes") == axes)
-        ]
+        positions: Iterable[int] = range(len(self._artifacts))
+        if kernel is not None and axes is not None:
+            positions = self._index.get(cell_key(kernel, axes), ())
+        elif kernel is not None:
+            positions = [i for i in positions if self._artifacts[i].get("kernel") == kernel]
+        where = self.library, self.target.name, self.folder
+        return [Record.parse(fields, *where) for fields in self._fields(positions)]
+
+    def _fields(self, positions: Iterable[int]) -> list[Fields]:
+        return [Fields(self._artifacts[i], f"{self.path}: artifacts[{i}]") for i in positions]
+
+    @functools.cached_property
+    def _index(self) -> dict[Hashable, list[int]]:
+        index: dict[Hashable, list[int]] = {}
+        try:
+            for i, item in enumerate(self._artifacts):
+                index.setdefault(cell_key(item["kernel"], item["axes"]), []).append(i)
+        except (AttributeError, KeyError, TypeError):
+            self._fields([i])[0].fail("it needs a 'kernel', and 'axes' with plain values")
+        return index
 
     @functools.cached_property
     def _artifacts(self) -> tuple[dict[str, Any], ...]:

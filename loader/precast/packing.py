@@ -6,6 +6,8 @@ import threading
 from collections.abc import Sequence
 
 from precast.contract import Parameter
+from precast.fields import Fields
+from precast.signature import Signature
 
 
 class Layout:
@@ -26,6 +28,11 @@ class Layout:
             codes, end = codes + f"{padding}x", end + padding
             self.spans.append((start, end - start))
         self.struct = struct.Struct(codes)
+
+    @classmethod
+    def of(cls, parameters: Sequence[object], signature: Signature) -> "Layout":
+        """From parameters as a record lists them."""
+        return cls([Parameter.parse(Fields(p, "a parameter"), signature) for p in parameters])
 
 
 class Block(threading.local):

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,18 @@ def cell_name(kernel: str, axes: Axes) -> str:
     """`axpy(dtype=f32, clamp=false)`: how every message names a kernel with its axes."""
     settings = ", ".join(f"{axis}={spell(value)}" for axis, value in axes.items())
     return f"{kernel}({settings})" if axes else kernel
+
+
+def cell_key(kernel: str, axes: Axes) -> Hashable:
+    """Names a cell within one target, whatever the order of its axes."""
+    return kernel, frozenset(axes.items())
+
+
+def read_axes(fields: Fields) -> Axes:
+    axes: Axes = fields.get("axes", dict)
+    if not all(isinstance(value, bool | int | float | str) for value in axes.values()):
+        fields.fail("an axis value should be a bool, a number or a string")
+    return axes
 
 
 def spell(value: object) -> str:
@@ -77,7 +89,7 @@ class Record:
             library=library,
             target=target,
             kernel=fields.get("kernel", str),
-            axes=fields.get("axes", dict),
+            axes=read_axes(fields),
             config=fields.get("config", str),
             toolchain=fields.get("toolchain", str),
             binary=File.parse(fields, folder),

@@ -6,24 +6,8 @@ from dataclasses import dataclass
 from precast.contract import FEATURES
 from precast.errors import NoArtifact, suggestion
 from precast.manifest import Manifest
-from precast.records import Axes, Record, cell_name, spell
-from precast.targets import Device, parse_target
-
-# The oldest driver release that supports each CUDA version.
-DRIVER_RELEASES = {
-    (11, 0): 450,
-    (12, 0): 525,
-    (12, 1): 530,
-    (12, 2): 535,
-    (12, 3): 545,
-    (12, 4): 550,
-    (12, 5): 555,
-    (12, 6): 560,
-    (12, 8): 570,
-    (12, 9): 575,
-    (13, 0): 580,
-    (13, 1): 590,
-}
+from precast.records import Axes, Record, cell_key, cell_name, spell
+from precast.targets import DRIVER_RELEASES, Device, parse_target
 
 
 @dataclass(frozen=True)
@@ -62,8 +46,29 @@ def select(
         for record in named:
             if not (obstacles := list(_obstacles(record, device))):
                 return Selection(request, record, tuple(reasons))
-            reasons += [f"{record.target} [{record.config}]: {text}" for text in obstacles]
-    return Selection(request, None, tuple(reasons))
+            reasons += [f"{record.target}: {text}" for text in obstacles]
+    return Selection(request, None, tuple(dict.fromkeys(reasons)))
+
+
+def select_all(manifests: Sequence[Manifest], device: Device) -> list[Selection]:
+    """One selection for each config of each cell that is meant for `device`, won or lost."""
+    serving = serving_manifests(manifests, device)
+    if not serving:
+        return [Selection(device.target, None, (_no_target(manifests, device),))]
+    cells = {cell_key(*cell): cell for manifest in serving for cell in manifest.cells()}
+    selections = []
+    for kernel, axes in cells.values():
+        selections.append(default := select(manifests, device, kernel, axes))
+        if default.record:
+            others = configs_beside(manifests, default.record, device)[1:]
+            selections += [Selection(default.request, record, ()) for record in others]
+    return selections
+
+
+def configs_beside(manifests: Sequence[Manifest], best: Record, device: Device) -> list[Record]:
+    """The records of `best`'s cell and target that `device` can run, itself first."""
+    manifest = next(m for m in manifests if m.target.name == best.target)
+    return [r for r in manifest.records(best.kernel, best.axes) if not any(_obstacles(r, device))]
 
 
 def serving_manifests(manifests: Sequence[Manifest], device: Device) -> list[Manifest]:
@@ -73,10 +78,6 @@ def serving_manifests(manifests: Sequence[Manifest], device: Device) -> list[Man
         (manifest for manifest in manifests if manifest.target.runs_on(gpu)),
         key=lambda manifest: (manifest.target.family, -manifest.target.capability[1]),
     )
-
-
-def usable(record: Record, device: Device) -> bool:
-    return not any(_obstacles(record, device))
 
 
 def ruled_out(manifest: Manifest, kernel: str, axes: Axes) -> str | None:

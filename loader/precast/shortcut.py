@@ -37,8 +37,7 @@ def make_shortcut(kernel: str, function: PackedFunction, device: Device) -> Shor
     """None when this process or this signature has no usual call."""
     current_stream = torch_stream_getter()
     contract = function.contract
-    writer = _Writer(contract, device)
-    if current_stream is None or not writer.write_arguments():
+    if current_stream is None or not (writer := _Writer(contract, device)).write_arguments():
         return None
     geometry = writer.write_geometry()
     fields = "".join(f", {expressions.to_source(v, writer.spell)}" for v in function.layout.values)
@@ -123,6 +122,8 @@ class _Writer:
                 self.refuse_if(f"not {v}.is_contiguous()")
             else:
                 self._extents(arg.strides, f"{v}_step", f"{v}.stride()")
+            for i in range(len(arg.descriptor or ()) - 1):
+                self.refuse_if(f"{v}.stride({i}) * {arg.dtype.size} & 15")
         self.lines.append(f"{indent}{v} = {v}.data_ptr()")
         if arg.alignment > 1:
             self.refuse_if(f"{v} & {arg.alignment - 1}", indent)

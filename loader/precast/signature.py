@@ -28,6 +28,7 @@ class Arg:
     output: bool = False
     shape: tuple[Extent, ...] | None = None
     strides: tuple[Extent, ...] | None = None
+    descriptor: tuple[Extent, ...] | None = None  # the block's shape: numbers or constants' names
 
     @property
     def is_pointer(self) -> bool:
@@ -39,7 +40,7 @@ class Arg:
 
     @property
     def alignment(self) -> int:
-        return max(self.align or 1, self.dtype.size)
+        return max(self.align or 1, 16 if self.descriptor else self.dtype.size)
 
     @property
     def extents(self) -> tuple[Extent, ...]:
@@ -80,6 +81,7 @@ class Arg:
             output=fields.get("output", bool, False),
             shape=extents("shape"),
             strides=extents("strides"),
+            descriptor=extents("descriptor"),
         )
         if problem := arg.problem():
             fields.fail(f"argument {arg.name!r}: {problem}")
@@ -110,6 +112,11 @@ class Arg:
             self.shape is None or len(self.shape) != len(self.strides)
         ):
             return "'strides' needs a 'shape' of the same length"
+        if self.descriptor is not None:
+            if not 1 <= len(self.descriptor) == len(self.shape or ()) <= 5 or self.optional:
+                return "'descriptor' needs a 'shape' of the same length, 1 to 5, and no 'optional'"
+            if self.strides and self.strides[-1] != 1:
+                return "with 'descriptor', the last of 'strides' must be 1"
         return None
 
 

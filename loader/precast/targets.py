@@ -32,6 +32,12 @@ CHIPS = {
     "gfx950": Chip(160, 256),
 }
 
+# The oldest driver release that supports each CUDA version.
+DRIVER_RELEASES = {
+    **{(11, 0): 450, (12, 0): 525, (12, 1): 530, (12, 2): 535, (12, 3): 545, (12, 4): 550},
+    **{(12, 5): 555, (12, 6): 560, (12, 8): 570, (12, 9): 575, (13, 0): 580, (13, 1): 590},
+}
+
 _NVIDIA = re.compile(r"(?:sm_?([1-9][0-9]?)|([1-9][0-9]?)\.)([0-9])([af]?)")
 _AMD = re.compile(r"(gfx[0-9]{1,2}[0-9a-f]{2})(?::[a-z]+[+-])*")
 
@@ -94,6 +100,19 @@ def parse_target(text: str) -> Target:
         )
     name = f"sm{major}{minor}{'f' if suffix == 'f' else ''}"
     return Target(name, "nvidia", (major, minor), family=suffix == "f" or major < 9)
+
+
+def parse_driver(text: str) -> tuple[int, int]:
+    """The CUDA version that a driver supports, from that version or from the driver's number."""
+    if not (match := re.fullmatch(r"([0-9]{1,4})(?:\.([0-9]{1,4}))?(?:\.[0-9]+)*", text.strip())):
+        raise ArgumentValueError(
+            f"unknown driver {text!r}: expected a CUDA version such as 12.8, or a driver's own "
+            "number such as 570.86"
+        )
+    major, minor = int(match[1]), int(match[2] or 0)
+    if major < 100:
+        return major, minor
+    return max((cuda for cuda, first in DRIVER_RELEASES.items() if first <= major), default=(10, 2))
 
 
 @dataclass(frozen=True)

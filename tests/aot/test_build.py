@@ -114,6 +114,7 @@ def test_a_narrowed_build_leaves_the_rest_and_a_whole_one_drops_what_is_gone(
     assert held == {("gfx950", "axpy"), ("sm90", "axpy"), ("sm90", "affine")}
     (tmp_path / "out/sm90/notes.txt").write_text("not the builder's")
     replace(project / "build_matrix.yaml", "[sm90, sm100f, gfx950]", "[sm90]")
+    replace(project / "build_matrix.yaml", "targets: [gfx950]", "exclude: {reason: not now}")
     build(targets=())
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["sm90"]
     assert (tmp_path / "out/sm90/notes.txt").exists()

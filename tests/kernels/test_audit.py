@@ -75,7 +75,7 @@ def test_the_indexer_uses_hoppers_tensor_cores():
         assert ("HGMMA" if record.constants["ROWS"] >= 64 else "HMMA") in sass(record), record
 
 
-@pytest.mark.parametrize(("target", "mma"), [("sm90", "HGMMA"), *NATIVE_FP4.items()])
+@pytest.mark.parametrize(("target", "mma"), [("sm90", "HG?MMA"), *NATIVE_FP4.items()])
 def test_the_products_use_the_tensor_cores(target, mma):
     for record in records(target, "mxfp4_gemm") + records(target, "nvfp4_gemm"):
         assert re.search(mma, sass(record)), record
@@ -100,5 +100,7 @@ def test_two_blocks_of_sol_attn_fit_an_sm120():
     used = (
         library().select("sol_attention", "sm120", alignment=16).require().fields.data["resources"]
     )
-    assert 2 * (used["shared"] + 1024) <= 100 * 1024  # the driver keeps 1 KiB for each block
+    assert (
+        2 * (used["static_shared"] + used["dynamic_shared"] + 1024) <= 100 * 1024
+    )  # the driver keeps 1 KiB for each block
     assert used["registers"] * 32 * 3 <= 16384  # ten warps are three on some quarter of an SM

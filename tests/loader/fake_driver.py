@@ -74,7 +74,7 @@ class Fake:
     def reset(self, *gpus, version=13000):
         self.gpus, self.version = list(gpus), version
         self.launches, self.calls, self.faults = [], [], []
-        self.failing = {}
+        self.failing, self.capturing = {}, False
         self.thread = threading.local()
 
     def install(self, folder):
@@ -232,6 +232,30 @@ class FakeCuda(Fake):
         if int32(attribute) == 8:
             self.handles[kernel].shared_limit[int32(device)] = int32(value)
 
+    def cuKernelGetFunction(self, at, kernel):
+        return put(at, kernel) if self.contexts else INVALID_CONTEXT
+
+    def cuThreadExchangeStreamCaptureMode(self):
+        return 0
+
+    def cuMemPoolCreate(self, at):
+        put(at, 0x9001)
+
+    def cuMemPoolSetAttribute(self):
+        return 0
+
+    def cuMemAllocFromPoolAsync(self, at, size, pool, stream):
+        put(at, gpu_address(self.current, size))  # so that a test can tell the size
+
+    def cuMemFreeAsync(self):
+        return 0
+
+    def cuTensorMapEncodeTiled(self, at, element, rank, address, sizes, strides, box):
+        """The map is just its arguments, for a tensor of two dimensions."""
+        parts = ((sizes, 16), (strides, 8), (box, 8))
+        content = address.to_bytes(8, "little") + b"".join(ctypes.string_at(*p) for p in parts)
+        ctypes.memmove(at, bytes(32) + content + bytes(56), 128)
+
     def cuKernelGetAttribute(self, at):
         put(at, 0, c_int)
 
@@ -242,7 +266,9 @@ class FakeCuda(Fake):
         stream, first = (c_uint64 * 2).from_address(config + 32)
         count = c_uint.from_address(config + 48).value
         items = [(c_uint * 5).from_address(first + 72 * i) for i in range(count)]
-        attributes = {item[0]: tuple(item[2:]) for item in items}
+        attributes = {
+            item[0]: tuple(item[2 : 5 if item[0] == 4 else 3]) for item in items
+        }  # 4: cluster
         return self.launch(
             function, (c_uint * 7).from_address(config), stream, pointers, attributes
         )
@@ -267,6 +293,10 @@ class FakeHip(Fake):
     def hipGetLastError(self):
         return 0
 
+    def hipThreadExchangeStreamCaptureMode(self, at):
+        mode = c_int.from_address(at)
+        mode.value, self.thread.mode = getattr(self.thread, "mode", 0), mode.value
+
     def hipGetDeviceCount(self, at):
         put(at, len(self.gpus), c_int)
 
@@ -285,7 +315,9 @@ class FakeHip(Fake):
         return self.find_pointer(at, attribute, address)
 
     def hipModuleLoadData(self, at, image):
-        self.load_module(at, image, self.current)
+        if self.capturing and getattr(self.thread, "mode", 0) != 2:
+            return 900
+        return self.load_module(at, image, self.current)
 
     def hipModuleGetFunction(self, at, module, name):
         return self.find_function(at, module, name)

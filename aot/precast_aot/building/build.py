@@ -10,8 +10,9 @@ from typing import Any
 from precast import CorruptArtifact
 from precast.manifest import FORMAT, Manifest
 from precast.targets import Target
+from precast_aot.building.cache import Cache
 from precast_aot.building.files import locked
-from precast_aot.building.publish import Publication, cell_key, publish, published
+from precast_aot.building.publish import Publication, order_of, publish, published
 from precast_aot.building.results import Fingerprints, Result, Results
 from precast_aot.building.runner import run_jobs
 from precast_aot.building.scope import Scope
@@ -24,12 +25,14 @@ class Settings:
     work: Path = Path("build")
     parallel: int = field(default_factory=lambda: len(os.sched_getaffinity(0)))
     timeout: float = 900  # for one job, in seconds
+    cache: str | None = None  # a folder, or any URL that fsspec knows
 
 
 @dataclass(frozen=True)
 class Report:
     total: int
     compiled: Sequence[Job]
+    from_cache: int
     compiler_seconds: float
 
 
@@ -61,6 +64,14 @@ def _bring_up_to_date(
 ) -> tuple[list[tuple[Job, Result]], Report]:
     found = [results.get(job) for job in jobs]
     stale = [i for i, r in enumerate(found) if not (r and prints.is_current(jobs[i], r))]
+    cache, fetched = Cache(settings.cache, prints) if settings.cache else None, set[int]()
+    if cache:
+        for i, result in zip(stale, cache.fetch([jobs[i] for i in stale]), strict=True):
+            if result:
+                found[i] = result
+                results.put(jobs[i], result)
+                fetched.add(i)
+        stale = [i for i in stale if i not in fetched]
     seconds, failures = 0.0, dict[str, list[Job]]()
     if stale:
         for i in stale:
@@ -73,10 +84,14 @@ def _bring_up_to_date(
                 failures.setdefault(outcome.log or "no message; is the disk full?", []).append(
                     jobs[i]
                 )
+    if cache:  # even if some failed: the next try needn't compile the others
+        own = [(i, result) for i, result in enumerate(found) if result and i not in fetched]
+        compiled = set(stale)
+        cache.store([(jobs[i], result, i in compiled) for i, result in own])
     if failures:
         raise BuildError(_failure_message(failures, len(jobs)))
     done = [(job, result) for job, result in zip(jobs, found, strict=True) if result]
-    return done, Report(len(jobs), [jobs[i] for i in stale], seconds)
+    return done, Report(len(jobs), [jobs[i] for i in stale], len(fetched), seconds)
 
 
 def _failure_message(failures: dict[str, list[Job]], total: int) -> str:
@@ -103,7 +118,7 @@ def _publication(
     if before and scope.kernels:
         _keep_other_kernels(plan, scope, before, records, files)
     cells = [cell for cell in plan.cells if cell.target == target]
-    held = {cell_key(record) for record in records}
+    held = {order_of(record) for record in records}
     wanted = [{"kernel": cell.kernel, "axes": cell.axes} for cell in cells if cell.jobs]
     header = {
         "format": FORMAT,
@@ -131,8 +146,10 @@ def _publication(
             for cell in cells
             if cell.reason
         ],
-        "missing": [cell for cell in wanted if cell_key(cell) not in held],
+        "missing": [cell for cell in wanted if order_of(cell) not in held],
     }
+    if scope.shard and scope.shard[1] > 1:
+        header["shard"] = "{}/{}".format(*scope.shard)
     return Publication(header, records, files)
 
 

@@ -27,14 +27,14 @@ class Publication:
     def manifest(self) -> bytes:
         """One key or record a line, with `artifacts` last, where the loader looks for it."""
         # The sort is stable, so a cell's default config stays first.
-        records = sorted(self.records, key=cell_key)
+        records = sorted(self.records, key=order_of)
         header = ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in self.header.items())
         lines = ",".join(f"\n{json.dumps(record)}" for record in records)
         return b"{\n" + header.encode() + RECORDS_OPEN + lines.encode() + RECORDS_CLOSE
 
 
-def cell_key(item: Mapping[str, Any]) -> tuple[str, str]:
-    """Names the cell of a record, or of a manifest's `missing` entry, within one target."""
+def order_of(item: Mapping[str, Any]) -> tuple[str, str]:
+    """Where a record's cell, or one that is missing, comes in a manifest."""
     return item["kernel"], json.dumps(item["axes"], sort_keys=True)
 
 

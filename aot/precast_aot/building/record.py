@@ -4,7 +4,6 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from precast.contract import Parameter
 from precast.fields import Fields
 from precast.packing import Layout
 from precast.records import Record
@@ -62,12 +61,7 @@ def compile_job(job: Job, scratch: Path) -> tuple[dict[str, Any], dict[str, byte
 
 
 def _parameters(job: Job, compiled: Compiled) -> list[dict[str, Any]]:
-    layout = Layout(
-        [
-            Parameter.of(p.get("kind", "value"), job.signature.by_name.get(p.get("arg", "")))
-            for p in compiled.parameters
-        ]
-    )
+    layout = Layout.of(compiled.parameters, job.signature)
     return [
         {**parameter, "offset": offset, "size": size}
         for parameter, (offset, size) in zip(compiled.parameters, layout.spans, strict=True)
@@ -78,4 +72,6 @@ def _requires(job: Job, compiled: Compiled) -> list[str]:
     features = [feature for key, feature in _FEATURE_OF_KEY.items() if key in compiled.launch]
     features += ["launcher-1"] if compiled.launchers else []
     features += ["shapes"] if any(arg.shape for arg in job.signature.args) else []
+    features += ["descriptors"] if any(arg.descriptor for arg in job.signature.args) else []
+    features += ["scratch"] if any(p.get("kind") == "scratch" for p in compiled.parameters) else []
     return features

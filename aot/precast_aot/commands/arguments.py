@@ -1,20 +1,32 @@
 """The kinds of argument that several commands take."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import precast
-from precast.targets import Target, parse_target
+from precast.targets import parse_target
 from precast_aot import extras
 from precast_aot.errors import UsageError
 from precast_aot.matrix.plan import Plan
 
+T = TypeVar("T")
 
-def target(text: str) -> Target:
-    try:
-        return parse_target(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+
+def parsed_by(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """argparse shows only the message of its own error."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+target = parsed_by(parse_target)
 
 
 def positive(text: str) -> int:
@@ -29,8 +41,8 @@ def output_folder(text: str) -> Path:
     return Path(text)
 
 
-def add_library(parser: argparse.ArgumentParser, name: str = "library") -> None:
-    parser.add_argument(name, metavar="DIR", help="a folder of artifacts, or an installed library")
+def add_library(parser: argparse.ArgumentParser, name: str = "library", shown: str = "DIR") -> None:
+    parser.add_argument(name, metavar=shown, help="a folder of artifacts, or an installed library")
 
 
 def open_library(text: str) -> precast.Library:

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kernel", metavar="K", action="append", default=[], help="only this kernel")
     add("-j", "--jobs", dest="parallel", metavar="N", type=positive, help="default: one a core")
     add("--shard", metavar="I/N", type=_shard, help="the I-th of N even parts, from 1")
+    add("--cache", metavar="URL", help="share results through a folder, or s3://bucket/prefix")
     add("--work", metavar="DIR", type=output_folder, help="for work files; default: build")
     add("--timeout", metavar="SECONDS", type=positive, help="for one compile; default: 900")
     add(
@@ -53,5 +54,7 @@ def run(options: argparse.Namespace) -> int:
     print(
         f"{options.output}: {report.total} binaries of {plan.library} {plan.version}, "
         f"{len(report.compiled)} compiled"
+        + f", {report.from_cache} from the cache"
+        * bool(options.cache)
     )
     return 0

@@ -36,7 +36,7 @@ def _read_key(key: str, entry: Entry, axes: Axes) -> Any:
         return _read_type(entry, axes)
     if key in ("align", "multiple_of", "equals"):
         return entry.integer(axes, least=None if key == "equals" else 1)
-    if key in ("shape", "strides"):
+    if key in ("shape", "strides", "descriptor"):
         return tuple(_read_extent(item, axes) for item in entry.some_items())
     return entry.boolean(axes)
 

@@ -117,6 +117,15 @@ class Build:
                 hint = suggestion(name, self.toolchain.options)
                 entry.fail(f"the {self.toolchain.name} toolchain has no such option {hint}")
         integers = {name for name, value in constants.items() if isinstance(value, int)}
+        for arg in signature.args:
+            if arg.descriptor and not self.toolchain.takes_descriptors:
+                self.entry.fail(f"argument {arg.name!r} is a descriptor, which is for Triton only")
+            for size in arg.descriptor or ():
+                if isinstance(size, str) and size not in integers:
+                    hint = suggestion(size, sorted(integers))
+                    self.entry.fail(
+                        f"the descriptor {arg.name!r} needs the constant {size!r} {hint}"
+                    )
         known = signature.integer_names | integers | {"sm_count"}
         for key, used in self.names_used.items():
             if unknown := used - known:

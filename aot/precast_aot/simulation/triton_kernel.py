@@ -35,14 +35,9 @@ class InterpretedKernel:
         self.fixed = toolchain.compile_time_values(job, self.function)
 
     def run(self, call: Call) -> None:
-        arguments = {
-            name: self.fixed[name]
-            if name in self.fixed
-            else _tensor(self.job.signature.by_name[name], call.values[name])
-            for name in self.function.arg_names
-        }
         grid, builder = call.geometry[:3], interpreter.interpreter_builder
         with _interpreter(spans_of(call.pointers)):
+            arguments = {name: self._argument(name, call) for name in self.function.arg_names}
             builder.set_grid_dim(*grid)
             for program in itertools.product(*map(range, grid)):
                 builder.set_grid_idx(*program)
@@ -50,6 +45,20 @@ class InterpretedKernel:
                     self.function(**arguments)
                 except Exception as error:
                     raise SimulationError(f"{self.job}, program {program}: {error}") from error
+
+    def _argument(self, name: str, call: Call) -> Any:
+        if name in self.fixed:
+            return self.fixed[name]
+        arg = self.job.signature.by_name[name]
+        value = _tensor(arg, call.values[name])
+        if not arg.descriptor:
+            return value
+        pointer = call.pointers[name]
+        sizes = [_tensor(Arg(name, "i32"), size) for size in pointer.shape or ()]
+        strides = [_tensor(Arg(name, "i64"), step) for step in (pointer.strides or ())[:-1]]
+        block = [tl.constexpr(size) for size in toolchain.block_shape(self.job, arg)]
+        semantic = interpreter.interpreter_semantic
+        return semantic.make_tensor_descriptor(value, sizes, [*strides, tl.constexpr(1)], block)
 
 
 load = InterpretedKernel

@@ -31,3 +31,4 @@ class Toolchain:
     version: Callable[[Job], str]  # of the compiler, without importing it
     compile: Callable[[Job, Path], Compiled]  # in a process of its own, with a scratch folder
     simulator: str | None  # the module whose `load` runs this toolchain's sources on the CPU
+    takes_descriptors: bool = False

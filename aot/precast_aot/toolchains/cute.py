@@ -1,15 +1,11 @@
 """Compiles a CuTe DSL kernel class: its cubin, and its host code as a launcher for each CPU."""
 
-import inspect
 import math
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from precast.contract import Parameter
-from precast.dtypes import DTYPES
 from precast.packing import Layout
 from precast.signature import Arg, Extent, Signature, is_static
 from precast_aot import extras
@@ -18,19 +14,8 @@ from precast_aot.errors import BuildError
 from precast_aot.matrix.plan import Job
 from precast_aot.toolchains import zig
 from precast_aot.toolchains.base import Compiled, Toolchain
-from precast_aot.toolchains.python_source import import_entry, tracking_imports
+from precast_aot.toolchains.python_source import tracking_imports
 
-_TYPES = {
-    **{f"i{bits}": f"Int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"Uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": f"Float{bits}" for bits in (16, 32, 64)},
-    "bool": "Boolean",
-    "bf16": "BFloat16",
-    "f8e4m3": "Float8E4M3FN",
-    "f8e5m2": "Float8E5M2",
-    "f8e8m0": "Float8E8M0FNU",
-    "byte": "Uint8",
-}
 # Left to itself, the DSL would use every feature of the build machine's CPU.
 _HOSTS = {
     "x86_64": "llvm -mtriple=x86_64-unknown-linux-gnu -mcpu=x86-64",
@@ -43,6 +28,8 @@ _SHARED_FIELD = re.compile(r"(%\w+) = llvm.getelementptr %\w+\[0, 2\] .*x i32>, 
 def _compile(job: Job, scratch: Path) -> Compiled:
     from cutlass import cute
 
+    from precast_aot.toolchains.cute_call import host_function
+
     os.chdir(scratch)
     args = _passed(job.signature)
     parameters = [
@@ -50,19 +37,17 @@ def _compile(job: Job, scratch: Path) -> Compiled:
         for arg in args
         if arg.present
     ]
-    layout = Layout(
-        [Parameter.of(p.get("kind", "value"), job.signature.by_name[p["arg"]]) for p in parameters]
-    )
+    layout = Layout.of(parameters, job.signature)
     with tracking_imports(job.source) as inputs:
         compiled = cute.compile(
-            _instantiate(job, args),
-            *_stand_ins(args, job.signature),
+            host_function(job, args),
+            tuple(_stand_ins(args, job.signature)),
             cute.runtime.make_fake_stream(),
             options=f"--gpu-arch {job.target.arch} --host-target '{_HOSTS['x86_64']}' "
             f"--keep-cubin --dump-dir . --opt-level {int(job.options.get('opt_level', 3))}",
         )
     if not compiled.kernel_info:
-        raise BuildError(f"{job.source.entry}.__call__ launches no kernel")
+        raise BuildError(f"{job.source.entry} launches no kernel")
     return Compiled(
         binary=compiled.__cubin__,
         entry=next(iter(compiled.kernel_info)),
@@ -79,59 +64,12 @@ def _passed(signature: Signature) -> list[Arg]:
     return [arg for arg in signature.args if not arg.host]
 
 
-def _instantiate(job: Job, args: list[Arg]) -> Any:
-    kernel_class = import_entry(job.source)
-    if not inspect.isclass(kernel_class):
-        raise BuildError(f"{job.source.text} is not a class")
-    constants = {name: _constant(value) for name, value in job.constants.items()}
-    try:
-        inspect.signature(kernel_class).bind(**constants)
-    except TypeError as error:
-        raise BuildError(f"`constants` don't fit {job.source.entry}(): {error}") from None
-    kernel: Any = kernel_class(**constants)
-    taken = inspect.signature(kernel.__call__).parameters
-    required = [name for name, p in taken.items() if p.default is inspect.Parameter.empty]
-    if not len(required) <= len(args) + 1 <= len(taken):
-        raise BuildError(
-            f"{job.source.entry}.__call__ takes ({', '.join(taken)}), and the matrix passes "
-            f"({', '.join(arg.name for arg in args)}) and then the stream"
-        )
-    for arg, (name, parameter) in zip(args, taken.items(), strict=False):
-        _check_parameter(arg, name, parameter.annotation, taken)
-    return kernel
-
-
-def _check_parameter(arg: Arg, name: str, annotation: Any, taken: Mapping[str, Any]) -> None:
-    """The DSL goes by position and by annotation, and would quietly pass other bytes."""
-    import cutlass
-
-    if name != arg.name and arg.name in taken:
-        raise BuildError(f"argument {arg.name!r} stands where __call__ takes {name!r}")
-    is_number = inspect.isclass(annotation) and issubclass(annotation, cutlass.Numeric)
-    if is_number and arg.present and (arg.is_pointer or annotation is not _type(arg.dtype.name)):
-        raise BuildError(f"argument {arg.name!r} is {arg.type}, and __call__ takes {annotation}")
-    if cutlass.Constexpr in (annotation, getattr(annotation, "__origin__", None)):
-        raise BuildError(f"argument {arg.name!r} is a Constexpr in __call__, so it can't be passed")
-
-
-def _type(name: str) -> Any:
-    import cutlass
-
-    return getattr(cutlass, _TYPES[name])
-
-
-def _constant(value: Any) -> Any:
-    if isinstance(value, list):
-        return tuple(map(_constant, value))
-    if isinstance(value, Mapping):
-        return value["text"]
-    return _type(value) if isinstance(value, str) and value in DTYPES else value
-
-
 def _stand_ins(args: list[Arg], signature: Signature) -> list[Any]:
     """Values of the right types, for the DSL to trace with."""
     import cutlass
     from cutlass import cute
+
+    from precast_aot.toolchains.cute_call import cute_type
 
     def divisor(factor: Extent) -> int:
         if isinstance(factor, int):
@@ -144,7 +82,7 @@ def _stand_ins(args: list[Arg], signature: Signature) -> list[Any]:
         return known if is_static(factors) else symbol(divisibility=known)
 
     def stand_in(arg: Arg) -> Any:
-        element = _type(arg.dtype.name)
+        element = cute_type(arg.dtype.name)
         if not arg.present:
             return None
         if not arg.is_pointer:
@@ -198,8 +136,21 @@ TOOLCHAIN = Toolchain(
     suffixes=(".py",),
     geometry=(),
     options=("opt_level",),
-    files=("cute.py", "launcher.c", "python_source.py", "zig.py"),
-    modules=("cutlass", "cutlass.cute", "cutlass.cute.export", "cuda.bindings.driver"),
+    files=(
+        "cute.py",
+        "cute_call.py",
+        "launcher.c",
+        "python_source.py",
+        "python_script.py",
+        "zig.py",
+    ),
+    modules=(
+        "cutlass",
+        "cutlass.cute",
+        "cutlass.cute.export",
+        "cuda.bindings.driver",
+        "precast_aot.toolchains.cute_call",
+    ),
     version=lambda _: ", ".join(
         extras.version_of(name, "cute") for name in ("nvidia-cutlass-dsl", "ziglang")
     ),

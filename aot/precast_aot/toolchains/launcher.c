@@ -16,9 +16,12 @@ static struct Driver {
   int (*kernel_set_attribute)(int, int, void *, int);
   int (*context_get_device)(int *);
   int (*launch_kernel_ex)(const void *, void *, void **, void **);
+  int (*kernel_get_function)(void **, void *);
 } driver;
 
-static void *library;
+enum { MAX_KERNELS = 256 };
+static void *library, *kernels[MAX_KERNELS];
+static int kernel_count;
 
 void _mlir_precast_cuda_init(void **);
 void _mlir_precast_cuda_load_to_device(void **);
@@ -39,6 +42,10 @@ int precast_load(int device) {
   void **handle = &library;
   int status = 0;
   _mlir_precast_cuda_load_to_device((void *[]){&handle, &device, &status});
+  // The driver would otherwise put off loading a kernel into the context until its first launch.
+  void *function;
+  for (int i = 0; i < kernel_count && !status; i++)
+    status = driver.kernel_get_function(&function, kernels[i]);
   return status;
 }
 
@@ -62,7 +69,9 @@ int _cudaLibraryLoadData(void **result, const void *code, void *jit_options, voi
 }
 
 int _cudaLibraryGetKernel(void **kernel, void *from, const char *name) {
-  return driver.library_get_kernel(kernel, from, name);
+  int status = driver.library_get_kernel(kernel, from, name);
+  if (!status && kernel_count < MAX_KERNELS) kernels[kernel_count++] = *kernel;
+  return status;
 }
 
 int _cudaDeviceGetAttribute(int *value, int attribute, int device) {

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -105,28 +105,72 @@ def _compile(job: Job, scratch: Path) -> Compiled:
         values = compile_time_values(job, function)
         passed = [job.signature.by_name[n] for n in function.arg_names if n not in values]
         types = dict.fromkeys(function.arg_names, "constexpr")
-        types.update({arg.name: triton_type(arg) for arg in passed})
+        types.update({arg.name: _parameter_type(job, arg) for arg in passed})
         promises = {
             # The greatest power of two that divides it, which is all that Triton uses.
             (function.arg_names.index(arg.name),): [["tt.divisibility", promise & -promise]]
             for arg in passed
-            if (promise := arg.align or arg.multiple_of)
+            if (promise := arg.align or arg.multiple_of) and not arg.descriptor
         }
         kernel = triton.compile(
             ASTSource(function, types, values, promises),
             target=_gpu_target(job),
             options={"enable_fp_fusion": True, **job.options},
         )
-    # Two hidden pointers end every kernel's parameters: global scratch, and profiler scratch.
-    hidden = [{"kind": "null"}, {"kind": "null"}]
     return Compiled(
         binary=kernel.asm[job.target.extension],
         entry=kernel.metadata.name,
-        parameters=[*({"arg": arg.name} for arg in passed), *hidden],
+        parameters=list(_parameters(job, passed, kernel.metadata)),
         launch=_launch(job, kernel.metadata),
         inputs=inputs,
         dynamic_shared=kernel.metadata.shared,
     )
+
+
+def block_shape(job: Job, arg: Arg) -> list[int]:
+    return [job.constants[n] if isinstance(n, str) else n for n in arg.descriptor or ()]
+
+
+def _parameter_type(job: Job, arg: Arg) -> str:
+    if arg.descriptor:
+        return f"tensordesc<{triton_type(arg)[1:]}{block_shape(job, arg)}>"
+    return triton_type(arg)
+
+
+def _parameters(job: Job, passed: list[Arg], metadata: Any) -> Iterator[dict[str, Any]]:
+    maps = iter(getattr(metadata, "tensordesc_meta", None) or ())
+    for arg in passed:
+        if arg.descriptor:
+            yield from _descriptor_parameters(arg, next(maps, None))
+        else:
+            yield {"arg": arg.name}
+    # Two hidden pointers end every kernel's parameters: global scratch, and profiler scratch.
+    scratch = getattr(metadata, "global_scratch_size", 0)
+    if metadata.profile_scratch_size or (scratch and job.target.vendor != "nvidia"):
+        raise BuildError("the kernel needs a kind of scratch memory that the loader can't supply")
+    yield {"kind": "scratch", "bytes": scratch} if scratch else {"kind": "null"}
+    yield {"kind": "null"}
+
+
+def _descriptor_parameters(arg: Arg, tma: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+    """A GPU with no TMA gets a pointer and numbers. Sizes and strides follow in either case."""
+    from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST
+
+    def integers(values: Iterable[object], kind: str) -> list[dict[str, Any]]:
+        return [{"kind": "integer", "value": str(value), "type": kind} for value in values]
+
+    sizes = arg.shape or ()
+    strides = integers((" * ".join(map(str, f)) or 1 for f in arg.stride_factors), "i64")
+    if tma is None:
+        no_flags = integers((0, 0), "bool")  # NaN padding, and rounding to TF32
+        first = [{"arg": arg.name}, *integers(sizes, "i64"), *strides, *no_flags]
+    elif tma["fp4_padded"]:
+        raise BuildError(f"{arg.name!r} needs a descriptor of padded FP4; make it in the kernel")
+    else:
+        element, box = TMA_DTYPE_DEVICE_TO_HOST[tma["elem_type"]], list(tma["block_size"])
+        settled = {"element": element, "swizzle": tma["swizzle"], "box": box}
+        first = [{"arg": arg.name, "kind": "tensor_map", **settled}]
+    return [*first, *integers(sizes, "i32"), *strides]
 
 
 def _gpu_target(job: Job) -> Any:
@@ -142,8 +186,6 @@ def _gpu_target(job: Job) -> Any:
 
 
 def _launch(job: Job, metadata: Any) -> dict[str, Any]:
-    if metadata.global_scratch_size or metadata.profile_scratch_size:
-        raise BuildError("the kernel needs scratch memory, which the loader can't supply")
     launch = {
         "grid": job.launch["grid"],
         "block": str(metadata.num_warps * job.target.wave),
@@ -163,9 +205,10 @@ TOOLCHAIN = Toolchain(
     suffixes=(".py",),
     geometry=("grid",),
     options=_OPTIONS,
-    files=("triton.py", "python_source.py"),
+    files=("triton.py", "python_source.py", "python_script.py"),
     modules=("triton", "triton.compiler.code_generator", "triton.language.extra.libdevice"),
     version=lambda _: extras.version_of("triton", "triton"),
     compile=_compile,
     simulator="precast_aot.simulation.triton_kernel",
+    takes_descriptors=True,
 )

@@ -10,7 +10,7 @@ from precast import ArgumentTypeError, ArgumentValueError
 from precast_kernels.binaries import library
 from precast_kernels.devices import runs_on_host
 from precast_kernels.fp4 import reference
-from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES, Format, get_format
+from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES, Format, as_bytes, get_format
 from precast_kernels.validation import check_dtype, check_one_device, check_shape, real
 
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
@@ -101,7 +101,7 @@ def dequantize_fp4(
     check_dtype("scales", scales, get_format(fp4_format).scale_dtypes)
     if dtype not in (*FLOATS, torch.float64):
         raise ArgumentTypeError(f"dtype must be bfloat16, float16, float32 or float64, not {dtype}")
-    return _dequantize(packed.view(torch.uint8), scales.view(torch.uint8), fp4_format, dtype)
+    return _dequantize(as_bytes(packed), as_bytes(scales), fp4_format, dtype)
 
 
 def factor_argument(name: str, value: float | Tensor) -> tuple[float, Tensor | None]:

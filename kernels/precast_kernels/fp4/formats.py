@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from precast_kernels.validation import check_choice
 
@@ -28,3 +29,8 @@ FORMATS = {fmt.name: fmt for fmt in (MXFP4, NVFP4)}
 def get_format(fp4_format: str) -> Format:
     check_choice("fp4_format", fp4_format, FORMATS)
     return FORMATS[fp4_format]
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """For an operator's argument: parts of torch's compiler don't know FP4 or E8M0."""
+    return tensor if tensor.dtype == torch.uint8 else tensor.view(torch.uint8)

@@ -1,6 +1,5 @@
 """Puts weights and scales into the layouts that the products read. CPU tensors work too."""
 
-import torch
 from torch import Tensor
 
 import precast
@@ -8,7 +7,7 @@ from precast_kernels.binaries import library
 from precast_kernels.devices import runs_on_host
 from precast_kernels.fp4 import reference
 from precast_kernels.fp4.convert import dense
-from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES
+from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES, as_bytes
 from precast_kernels.fp4.layouts import Blocked, check_shuffled_shape, shuffled_scales_shape
 from precast_kernels.validation import check_dtype, check_shape
 
@@ -27,7 +26,7 @@ def _block_scales(scales: Tensor) -> Tensor:
 
 def block_scales(scales: Tensor) -> Tensor:
     """`[planes, rows, groups]` of any strides, to blocked storage with zero padding."""
-    return _block_scales(scales.view(torch.uint8)).view(scales.dtype)
+    return _block_scales(as_bytes(scales)).view(scales.dtype)
 
 
 def to_blocked(scales: Tensor) -> Tensor:
@@ -56,7 +55,7 @@ def _shuffle_weight(b_q: Tensor) -> Tensor:
 def shuffle_mxfp4_weight(b_q: Tensor) -> Tensor:
     """Packed weights `[N, K/2]` in AMD's shuffled layout, with the same shape."""
     check_dtype("b_q", b_q, PACKED_DTYPES)
-    return _shuffle_weight(b_q.view(torch.uint8)).view(b_q.dtype)
+    return _shuffle_weight(as_bytes(b_q)).view(b_q.dtype)
 
 
 def _empty_scales(b_scale: Tensor) -> Tensor:
@@ -76,4 +75,4 @@ def _shuffle_scales(b_scale: Tensor) -> Tensor:
 def shuffle_mxfp4_scales(b_scale: Tensor) -> Tensor:
     """Scales `[N, K/32]` in AMD's shuffled layout, padded to 256 rows and 8 groups."""
     check_dtype("b_scale", b_scale, MXFP4.scale_dtypes)
-    return _shuffle_scales(b_scale.view(torch.uint8)).view(b_scale.dtype)
+    return _shuffle_scales(as_bytes(b_scale)).view(b_scale.dtype)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 import precast
 from precast import ArgumentValueError
-from precast_kernels.fp4.formats import MXFP4, PACKED_DTYPES
+from precast_kernels.fp4.formats import MXFP4, PACKED_DTYPES, as_bytes
 from precast_kernels.fp4.layouts import check_shuffled_shape
 from precast_kernels.fp4_gemm.launch import Operand, Product, multiply
 from precast_kernels.validation import (
@@ -22,7 +22,7 @@ def mxfp4_gemm(a: Tensor, b_shuffle: Tensor, b_scale_sh: Tensor) -> Tensor:
     check_dtype("a", a, (torch.bfloat16,))
     check_dtype("b_shuffle", b_shuffle, PACKED_DTYPES)
     check_dtype("b_scale_sh", b_scale_sh, MXFP4.scale_dtypes)
-    return _fused(a, b_shuffle.view(torch.uint8), b_scale_sh.view(torch.uint8))
+    return _fused(a, as_bytes(b_shuffle), as_bytes(b_scale_sh))
 
 
 def describe_fused(a: Tensor, b_shuffle: Tensor, b_scale_sh: Tensor) -> Product:
@@ -55,7 +55,7 @@ def mxfp4_gemm_prequant(a_q: Tensor, a_scale: Tensor, b_q: Tensor, b_scale: Tens
     check_dtype("a_scale", a_scale, MXFP4.scale_dtypes)
     check_dtype("b_q", b_q, PACKED_DTYPES)
     check_dtype("b_scale", b_scale, MXFP4.scale_dtypes)
-    return _prequant(*[tensor.view(torch.uint8) for tensor in (a_q, a_scale, b_q, b_scale)])
+    return _prequant(*[as_bytes(tensor) for tensor in (a_q, a_scale, b_q, b_scale)])
 
 
 def describe_prequant(a_q: Tensor, a_scale: Tensor, b_q: Tensor, b_scale: Tensor) -> Product:

@@ -6,7 +6,7 @@ from torch import Tensor
 import precast
 from precast import ArgumentValueError
 from precast_kernels.fp4.convert import factor_argument
-from precast_kernels.fp4.formats import NVFP4, PACKED_DTYPES
+from precast_kernels.fp4.formats import NVFP4, PACKED_DTYPES, as_bytes
 from precast_kernels.fp4.layouts import Blocked
 from precast_kernels.fp4_gemm.launch import Operand, Product, multiply
 from precast_kernels.validation import check_aligned, check_dtype, check_one_device, check_shape
@@ -34,7 +34,7 @@ def nvfp4_gemm(
         out = a.new_empty((*a.shape[2:], a.shape[0], b.shape[0]), dtype=torch.float16)
         out = out.permute(1, 2, 0) if a.dim() == 3 else out
     check_dtype("out", out, (torch.float16, torch.bfloat16))
-    a, b, sfa, sfb = (tensor.view(torch.uint8) for tensor in (a, b, sfa, sfb))
+    a, b, sfa, sfb = (as_bytes(tensor) for tensor in (a, b, sfa, sfb))
     _product(a, b, sfa, sfb, out, *factor_argument("alpha", alpha))
     return out
 

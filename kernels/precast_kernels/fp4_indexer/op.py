@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import precast
 from precast import ArgumentValueError, Config, Device, Library
+from precast_kernels.arithmetic import cdiv
 from precast_kernels.binaries import library
-from precast_kernels.fp4.formats import PACKED_DTYPES, Format, get_format
+from precast_kernels.fp4.formats import PACKED_DTYPES, Format, as_bytes, get_format
 from precast_kernels.fp4.layouts import Blocked
 from precast_kernels.fp4_indexer.plan import (
     DECODE,
@@ -68,26 +70,56 @@ def fp4_indexer_block_scores(
         kv_indices=kv_indices,
         qo_offset=qo_offset,
     )
+    max_seqlen_q = integer("max_seqlen_q", max_seqlen_q)
+    max_seqlen_k = integer("max_seqlen_k", max_seqlen_k, most=INT32_MAX // 2)
+    if scale_layout == "public":
+        q_scale, k_scale = fp4_indexer_reorder_scales_for_mma_cute(
+            q_scale, k_scale, fp4_format=fp4_format
+        )
+    return _score(
+        *(as_bytes(q_fp4), as_bytes(k_fp4), as_bytes(q_scale), as_bytes(k_scale)),
+        *(cu_seqlens_q, cu_seqlens_k, cu_page_offsets, kv_indices, qo_offset),
+        *(max_seqlen_q, max_seqlen_k, fp4_format, causal),
+    )
+
+
+def _allocate(q_fp4: Tensor, *rest: Any) -> Tensor:
+    shape = (q_fp4.shape[1], cdiv(rest[-3], PAGE), q_fp4.shape[0])
+    return q_fp4.new_empty(shape, dtype=torch.float32)
+
+
+@precast.operator("precast::fp4_indexer_block_scores", fake=_allocate)
+def _score(
+    q_fp4: Tensor,
+    k_fp4: Tensor,
+    q_scale: Tensor,
+    k_scale: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    cu_page_offsets: Tensor,
+    kv_indices: Tensor,
+    qo_offset: Tensor | None,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    fp4_format: str,
+    causal: bool,
+) -> Tensor:
+    """The scales are blocked."""
     problem = Problem(
         batch=cu_seqlens_q.shape[0] - 1,
         total_q=q_fp4.shape[0],
         heads_q=q_fp4.shape[1],
         heads_k=k_fp4.shape[1],
-        max_seqlen_q=integer("max_seqlen_q", max_seqlen_q),
-        max_seqlen_k=integer("max_seqlen_k", max_seqlen_k, most=INT32_MAX // 2),
+        max_seqlen_q=max_seqlen_q,
+        max_seqlen_k=max_seqlen_k,
         listed_pages=kv_indices.shape[0],
         triangular=causal and qo_offset is None,
     )
     lib = library()
     device = lib.device(q_fp4, "q_fp4")
-    shape = (problem.heads_q, problem.max_pages, problem.total_q)
-    scores = q_fp4.new_empty(shape, dtype=torch.float32)
-    if 0 in shape or problem.batch == 0:
+    scores = _allocate(q_fp4, max_seqlen_k, fp4_format, causal)
+    if scores.numel() == 0 or problem.batch == 0:
         return scores.fill_(-torch.inf)
-    if scale_layout == "public":
-        q_scale, k_scale = fp4_indexer_reorder_scales_for_mma_cute(
-            q_scale, k_scale, fp4_format=fp4_format
-        )
     plan = _plan(lib, device, problem, fp4_format, causal)
     kernel = lib.kernel(
         plan.kernel,

@@ -2,10 +2,9 @@
 
 from torch import Tensor
 
-from precast_kernels.binaries import library
-from precast_kernels.fp4.rearrange import block_scales
 from precast_kernels.fp4.formats import get_format
 from precast_kernels.fp4.layouts import Blocked, Six
+from precast_kernels.fp4.rearrange import block_scales
 from precast_kernels.fp4_indexer.plan import HEAD_DIM, PAGE
 from precast_kernels.validation import check_one_device, check_tensor, integer
 
@@ -44,7 +43,6 @@ def fp4_indexer_reorder_scales_for_mma_cute(
     check_tensor("q_scale", q_scale, fmt.scale_dtypes, ("Tq", "Hq", groups))
     check_tensor("k_scale", k_scale, fmt.scale_dtypes, ("P", "Hk", PAGE, groups))
     check_one_device(q_scale=q_scale, k_scale=k_scale)
-    library().device(q_scale, "q_scale")
     return (
         Blocked.view_of(block_scales(q_scale.transpose(0, 1))),
         Blocked.view_of(block_scales(k_scale.flatten(0, 1))),

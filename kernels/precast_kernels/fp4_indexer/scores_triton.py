@@ -9,8 +9,8 @@ loop of their own, with no mask.
 import triton
 import triton.language as tl
 
-from precast_kernels.fp4.rearrange_triton import blocked_offset
 from precast_kernels.fp4.product_triton import scaled_product
+from precast_kernels.fp4.rearrange_triton import blocked_offset
 
 
 @triton.jit

@@ -7,38 +7,14 @@ from typing import Any
 
 from precast.contract import Contract
 from precast.drivers.base import Launch, PackedFunction
+from precast.drivers.cuda_calls import call, cu, failure
+from precast.drivers.cuda_parameters import ScratchPool, with_scratch, with_tensor_maps
 from precast.drivers.launcher import Launchers
 from precast.errors import DriverError
 from precast.records import Record
 from precast.targets import Device
 
-try:
-    from cuda.bindings import driver as cu
-except ImportError as error:
-    raise DriverError(f"CUDA launches need the package cuda-bindings: {error}") from None
-
 _DEFAULT_SHARED_LIMIT = 48 * 1024
-_ADVICE = {
-    3: "if this process was forked, its parent had already used CUDA: fork before the first launch",
-    100: "no NVIDIA GPU is visible; see CUDA_VISIBLE_DEVICES",
-    200: "the driver may be too old for this binary",
-}
-
-
-def failure(status: int, doing: str) -> DriverError:
-    try:
-        name = cu.CUresult(status).name
-    except ValueError:
-        name = f"CUDA error {status}"
-    advice = f"; {_ADVICE[status]}" if status in _ADVICE else ""
-    return DriverError(f"{doing} failed with {name}{advice}")
-
-
-def call(function: Callable[..., Any], *args: Any) -> Any:
-    status, *results = function(*args)
-    if status:
-        raise failure(int(status), function.__name__)
-    return results[0] if results else None
 
 
 def open_driver() -> "CudaDriver":
@@ -54,6 +30,7 @@ class CudaDriver:
     def __init__(self) -> None:
         self._launchers = Launchers()
         self.device = functools.cache(self._describe)
+        self._scratch_pool = functools.cache(ScratchPool)
         self._context = functools.cache(
             lambda index: call(cu.cuDevicePrimaryCtxRetain, call(cu.cuDeviceGet, index))
         )
@@ -102,9 +79,9 @@ class CudaDriver:
                     start = self._launchers.load(file, index, failure)
                     return PackedFunction(contract, self._through_launcher(record, start, index))
                 function = self._load_function(record, contract, index)
+                return PackedFunction(contract, self._direct(record, contract, function, index))
         except DriverError as error:
             raise DriverError(f"loading {record}: {error}") from None
-        return PackedFunction(contract, self._direct(record, contract, function, index))
 
     def _load_function(self, record: Record, contract: Contract, index: int) -> Any:
         module = call(cu.cuModuleLoadData, record.binary.read())
@@ -124,6 +101,10 @@ class CudaDriver:
         start = cu.cuLaunchKernel
         if attributes:
             start = functools.partial(_launch_with, attributes, contract.cluster)
+        if any(parameter.scratch for parameter in contract.parameters):
+            start = with_scratch(start, contract, self._scratch_pool(index))
+        if any(parameter.tensor_map for parameter in contract.parameters):
+            start = with_tensor_maps(start, contract, self.device(index))
 
         def launch(
             gx: int, gy: int, gz: int, bx: int, by: int, bz: int, shared: int, stream: int, at: int

@@ -20,6 +20,7 @@ _NAMES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6")
 # hipDeviceProp_tR0600: its size, and the offsets of the fields we read.
 _PROPERTIES_SIZE, _NAME, _PROCESSOR_COUNT, _ARCH_NAME = 1472, 0, 388, 1160
 _POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9
+_CAPTURE_MODE_RELAXED = 2
 
 
 def open_driver() -> "HipDriver":
@@ -37,7 +38,7 @@ class HipDriver:
     def __init__(self, runtime: ctypes.CDLL) -> None:
         if not hasattr(runtime, "hipGetDevicePropertiesR0600"):
             raise DriverError("the HIP runtime is older than ROCm 6.0; upgrade it")
-        self._hip = runtime
+        self._hip, self._process = runtime, os.getpid()
         runtime.hipGetErrorName.restype = c_char_p
         runtime.hipModuleLaunchKernel.argtypes = (c_void_p, *[c_uint] * 7, *[c_void_p] * 3)
         self._images: list[bytes] = []  # the runtime may read a module's image lazily
@@ -48,7 +49,8 @@ class HipDriver:
     def _failure(self, status: int, doing: str) -> DriverError:
         name = (self._hip.hipGetErrorName(status) or b"HIP error %d" % status).decode()
         self._hip.hipGetLastError()  # or torch would find our error and take it for its own
-        return DriverError(f"{doing} failed with {name}")
+        forked = "; this process was forked after its parent used the GPU: fork before any launch"
+        return DriverError(f"{doing} failed with {name}{forked * (os.getpid() != self._process)}")
 
     def _call(self, name: str, *args: Any) -> None:
         if status := getattr(self._hip, name)(*args):
@@ -91,10 +93,21 @@ class HipDriver:
         finally:
             self._call("hipSetDevice", previous)
 
+    @contextlib.contextmanager
+    def _outside_any_capture(self) -> Iterator[None]:
+        """Loading allocates, which a graph capture forbids unless the thread's mode is relaxed."""
+        mode = c_int(_CAPTURE_MODE_RELAXED)
+        exchange = getattr(self._hip, "hipThreadExchangeStreamCaptureMode", lambda _: 0)
+        exchange(byref(mode))
+        try:
+            yield
+        finally:
+            exchange(byref(mode))
+
     def load(self, record: Record, contract: Contract, index: int) -> PackedFunction:
         image, module, function = record.binary.read(), c_void_p(), c_void_p()
         try:
-            with self._current(index):
+            with self._current(index), self._outside_any_capture():
                 self._call("hipModuleLoadData", byref(module), image)
                 self._call("hipModuleGetFunction", byref(function), module, contract.entry.encode())
         except DriverError as error:

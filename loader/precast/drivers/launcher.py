@@ -20,6 +20,7 @@ DRIVER_FUNCTIONS = (
     "cuKernelSetAttribute",
     "cuCtxGetDevice",
     "cuLaunchKernelEx",
+    "cuKernelGetFunction",
 )
 
 

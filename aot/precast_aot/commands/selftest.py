@@ -1,0 +1,124 @@
+"""Run every binary for this GPU against its reference, through the library's own cases."""
+
+import argparse
+import contextlib
+import importlib
+import os
+import platform
+import sys
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from precast import Device, Library, __version__, drivers
+from precast.kernel import watching_launches
+from precast.records import Record, cell_name
+from precast.selection import select_all
+from precast_aot.commands.arguments import add_library, open_library, target
+from precast_aot.commands.table import print_table
+from precast_aot.errors import UsageError
+from precast_aot.simulation import simulate
+
+Cases = Iterable[tuple[str, Callable[[], object]]]
+
+
+@dataclass
+class Findings:
+    cases_of: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by binary
+    failures: dict[str, str] = field(default_factory=dict)  # by case
+    count: int = 0
+
+    def verdict(self, record: Record) -> str:
+        cases = self.cases_of[str(record)]
+        return "FAILED" if cases & self.failures.keys() else "ok" if cases else "NOT REACHED"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_library(parser)
+    parser.add_argument("--simulate", metavar="T", type=target, help="run T's sources on the CPU")
+    parser.add_argument("--matrix", type=Path, help="where --simulate finds the sources")
+
+
+def run(options: argparse.Namespace) -> int:
+    library = open_library(options.library)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_found_by_name(library))
+        if options.simulate:
+            stack.enter_context(simulate(options.simulate.name, matrix=options.matrix))
+        hook = _import_hook(library)
+        driver = drivers.any_driver()
+        device = driver.device(driver.current_device())
+        records = [selection.require() for selection in select_all(library.manifests, device)]
+        findings = _run_cases(hook(library, "cpu" if options.simulate else f"cuda:{device.index}"))
+    _print_report(library, device, records, findings)
+    is_fine = not findings.failures and all(findings.verdict(r) == "ok" for r in records)
+    return 0 if is_fine else 1
+
+
+@contextlib.contextmanager
+def _found_by_name(library: Library) -> Iterator[None]:
+    """A library's operations load it by its name, and must get the binaries under test."""
+    before, folders = os.environ.get("PRECAST_PATH"), {m.folder.parent for m in library.manifests}
+    if len(folders) == 1:  # wheels lie apart, and are found anyway
+        os.environ["PRECAST_PATH"] = str(folders.pop())
+    try:
+        yield
+    finally:
+        os.environ.pop("PRECAST_PATH", None)
+        os.environ.update({} if before is None else {"PRECAST_PATH": before})
+
+
+def _import_hook(library: Library) -> Callable[[Library, str], Cases]:
+    if not (name := library.manifests[0].header.optional("selftest", str)):
+        raise UsageError(
+            f"{library.name} has no cases; add `selftest: module:function` to its matrix"
+        )
+    module, _, function = name.partition(":")
+    sys.path.append(str(Path.cwd()))
+    try:
+        hook: Callable[[Library, str], Cases] = getattr(importlib.import_module(module), function)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"the cases {name} can't be imported: {error}") from None
+    return hook
+
+
+def _run_cases(cases: Cases) -> Findings:
+    findings, name = Findings(), "making the cases"
+    with watching_launches(lambda record: findings.cases_of[str(record)].add(name)):
+        try:
+            for name, case in cases:
+                findings.count += 1
+                print(f"[{findings.count}] {name}", file=sys.stderr, flush=True)
+                try:
+                    if case() is False:
+                        findings.failures[name] = "it returned False"
+                except Exception as error:  # whatever a case raises is its result
+                    findings.failures[name] = "".join(traceback.format_exception_only(error))
+        except Exception as error:
+            findings.failures["making the cases"] = "".join(traceback.format_exception_only(error))
+    return findings
+
+
+def _print_report(library: Library, device: Device, records: list[Record], found: Findings) -> None:
+    driver = ", CUDA {}.{} driver".format(*device.driver) if device.driver else ""
+    torch = f", torch {sys.modules['torch'].__version__}" if "torch" in sys.modules else ""
+    print(f"{library.name} {library.version} on {device.name} ({device.target}){driver}")
+    print(f"precast {__version__}, Python {platform.python_version()} on {device.cpu}{torch}")
+    for stood_in in {m.stands_in_for for m in library.manifests} - {None}:
+        print(f"These are stand-ins for {stood_in}, and not its own binaries.")
+    print_table(
+        ["target", "cell", "config", "sha256", "cases", "result"],
+        (
+            [
+                *(r.target, cell_name(r.kernel, r.axes), r.config, r.binary.sha256[:8]),
+                *(len(found.cases_of[str(r)]), found.verdict(r)),
+            ]
+            for r in records
+        ),
+    )
+    for name, message in found.failures.items():
+        print(f"\n{name} failed: {message.rstrip()}")
+    passed = sum(found.verdict(record) == "ok" for record in records)
+    print(f"\n{passed} of {len(records)} binaries passed, in {found.count} cases")

@@ -1,0 +1,20 @@
+"""Loads each of a library's binaries once for each device."""
+
+import threading
+
+from precast.contract import Contract
+from precast.drivers.base import Driver, Function
+from precast.records import Record
+
+
+class Binaries:
+    def __init__(self) -> None:
+        self._functions: dict[tuple[Driver, int, str], Function] = {}
+        self._lock = threading.Lock()
+
+    def load(self, record: Record, driver: Driver, index: int) -> Function:
+        key = driver, index, record.fields.where
+        with self._lock:
+            if key not in self._functions:
+                self._functions[key] = driver.load(record, Contract.of(record), index)
+            return self._functions[key]
