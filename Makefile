@@ -36,6 +36,7 @@ stand-ins: .venv/.build
 # All that tests/gpu and benchmarks/ need, so that the GPU's machine needs no compiler.
 gpu-inputs: artifacts stand-ins
 	$(BUILD) tests/demo/build_matrix.yaml -o build/demo
+	$(BUILD) tests/features/build_matrix.yaml -o build/features
 	$(BUILD) benchmarks/axpy/build_matrix.yaml -o build/axpy
 
 $(BIN)/pip:

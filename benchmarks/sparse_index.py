@@ -15,7 +15,10 @@ SCALING = [(4, 81920), (4, 655360), (1, 3932160)]
 def reverse_index(heads: int, queries: int, picks: str = "random", requests: int = 1) -> None:
     lengths = [(queries // requests,) * 2] * requests
     call = sample_call(lengths, heads=heads, topk=16, block_size=128, strays=False, device="cuda")
-    call["q2k_indices"][..., : {"random": 0, "one sink": 1, "all one block": 16}[picks]] = 0
+    chosen = call["q2k_indices"]
+    chosen[..., : {"one sink": 1, "all one block": 16}.get(picks, 0)] = 0
+    if picks == "neighbours alike":
+        chosen[:, 1::2, :10] = chosen[:, ::2, :10]
     sort = time_us(lambda: call["q2k_indices"].flatten(1).sort(stable=True), replays=3)
     plain, full = (
         time_us(functools.partial(build_k2q_csr, **call, return_schedule=schedule))
@@ -39,8 +42,9 @@ def main() -> None:
     print("\nH × Tq | requests | picks | torch.sort µs | µs | × faster | with schedule | × faster")
     for size in (*SIZES, *SCALING):
         reverse_index(*size)
-    for picks in ("one sink", "all one block"):
+    for picks in ("one sink", "all one block", "neighbours alike"):
         reverse_index(*SIZES[1], picks)
+    reverse_index(*SIZES[2], "neighbours alike")
     reverse_index(*SIZES[1], requests=16)
     print("\ntop 16 of H × pages × Tq | torch.topk and sort µs | µs | × faster")
     for shape in [(4, 512, 8192), (4, 528, 120)]:

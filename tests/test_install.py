@@ -64,6 +64,16 @@ print(json.dumps([[record.target for record in records], absent]))
     assert "fp4_indexer_prefill" in run(
         scripts / "precast", "inspect", "precast_kernels", cwd=tmp_path
     )
+    devices = [word for target in TARGETS for word in ("--device", target)]
+    assert (
+        run(scripts / "precast", "check", "precast_kernels", *devices, cwd=tmp_path).count(
+            "served by"
+        )
+        == 5
+    )
+    assert "torch" in run(
+        scripts / "precast", "selftest", "precast_kernels", cwd=tmp_path, status=2
+    )
     assert "precast[build]" in run(scripts / "precast", "plan", "m.yaml", cwd=tmp_path, status=2)
 
 

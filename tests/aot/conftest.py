@@ -38,6 +38,12 @@ def project(tmp_path):
     return shutil.copytree(DEMO.parent, folder, ignore=shutil.ignore_patterns("__pycache__"))
 
 
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    """Spares tests that aren't about compiling from doing it again."""
+    return tmp_path_factory.mktemp("cache")
+
+
 def replace(path, old, new):
     text = path.read_text()
     assert old in text

@@ -41,3 +41,8 @@ def any_device(_needs_a_gpu):
 @pytest.fixture
 def demo_artifacts():
     return prebuilt("demo", "test")
+
+
+@pytest.fixture
+def feature_artifacts():
+    return prebuilt("features", "test")

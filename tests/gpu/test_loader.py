@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import precast
+from tests.aot.test_features import TestFeatures
 from tests.aot.test_simulate import TestDemoKernels
 
-__all__ = ["TestDemoKernels"]
+__all__ = ["TestDemoKernels", "TestFeatures"]
 
 
 @pytest.fixture
@@ -58,3 +59,23 @@ def test_a_host_address_is_refused(lib):
     x = torch.zeros(16)
     with pytest.raises(ValueError, match=r"argument 'x' is at 0x\w+, which is not GPU memory"):
         lib.kernel("axpy", dtype="f32", clamp=False)(x.data_ptr(), x.cuda(), 2.0, 16)
+
+
+def test_clusters_and_a_cute_function(feature_artifacts):
+    lib, (a, b) = precast.load(feature_artifacts), torch.randint(3, (2, 128, 128), device="cuda")
+    if lib.device(a).target != "sm90":
+        pytest.skip("these are built for sm90")
+    lib.kernel("clustered")(a.half(), b.half(), c := torch.empty(128, 128, device="cuda"))
+    lib.kernel("cute_function")(c[:, :32])
+    assert torch.equal(c, a.float() @ b.float() + 3 * (torch.arange(128, device="cuda") < 32))
+
+
+@pytest.mark.parametrize("name", ["host_descriptors", "kernel_descriptors"])
+def test_descriptors_are_first_used_inside_a_capture(feature_artifacts, name):
+    x, y = torch.zeros(2, 64, 64, device="cuda").half()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        precast.load(feature_artifacts).kernel(name)(x, y)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(y, x.T)

@@ -159,3 +159,27 @@ def test_a_damaged_file_never_reaches_the_driver(copy, cuda, pattern, damage):
     with pytest.raises(precast.CorruptArtifact, match=f"{path.name}.*reinstall"):
         (lib.kernel("scale") if "scale" in pattern else axpy(lib))(x, x, 2.0, 4)
     assert not [call for call in cuda.calls if "LoadData" in call]
+
+
+def test_scratch_memory_is_taken_for_each_block_and_given_back(feature_artifacts, cuda):
+    lib, (x, y) = (
+        precast.load(feature_artifacts),
+        (GpuArray(s, "<f2") for s in ((40, 96), (96, 40))),
+    )
+    lib.kernel("kernel_descriptors")(x, y)
+    size = lib.select("kernel_descriptors", "sm90").require().fields.data["parameters"][-2]["bytes"]
+    assert cuda.launches[0].parameters[-2] == address(gpu_address(0, 2 * 3 * size))
+    assert cuda.calls.count("cuMemFreeAsync") == 1
+
+
+def test_a_tensor_map_is_encoded_from_the_inside_out(feature_artifacts, cuda):
+    x, y = GpuArray((40, 50), "<f2", strides=(128, 2)), GpuArray((50, 40), "<f2", offset=8192)
+    precast.load(feature_artifacts).kernel("host_descriptors")(x, y)
+    tensor_map, *numbers = cuda.launches[0].parameters[:5]
+    assert struct.unpack_from("4Q2I", tensor_map, 32) == (x.address, 50, 40, 128, 32, 32)
+    assert [int.from_bytes(number, "little") for number in numbers] == [40, 50, 64, 1]
+
+
+def test_a_cute_function_with_no_stream_launches_on_the_callers(feature_artifacts, cuda):
+    precast.load(feature_artifacts).kernel("cute_function")(GpuArray((5, 32)), stream=77)
+    assert (cuda.launches[0].grid, cuda.launches[0].stream) == ((5, 1, 1), 77)

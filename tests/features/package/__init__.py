@@ -1,0 +1,1 @@
+"""Its kernels import each other by relative names."""

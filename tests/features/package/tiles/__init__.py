@@ -1,0 +1,1 @@
+"""Kernels on square tiles."""
