@@ -1,4 +1,4 @@
-"""The builder on our own matrix: cold, from a warm cache, and with nothing to do. It needs no GPU."""
+"""The builder on our own matrix: cold, from a warm cache, and up to date. It needs no GPU."""
 
 import subprocess
 import sys

@@ -59,9 +59,10 @@ def main() -> None:
             call = make_call(1, queries, keys, heads, fmt)
             us = time_us(functools.partial(fp4_indexer_block_scores, **call), replays=3)
             rate = 2 * 128 * heads[0] * pairs / us
+            peer = against_vllm(us, 1, queries, keys, heads)
             print(
                 f"{queries} × {keys} | {heads[0]}/{heads[1]} | {fmt} | {us:.1f} | "
-                f"{rate / 1e6:.0f} | {rate / flop_rate:.2f} | {against_vllm(us, 1, queries, keys, heads)}"
+                f"{rate / 1e6:.0f} | {rate / flop_rate:.2f} | {peer}"
             )
     print("\ndecode | heads | format | µs | × its bytes at the copy rate | vLLM")
     for batch, queries, keys, heads in DECODE:

@@ -36,9 +36,7 @@ def main() -> None:
         )
         rounds = [[timeit.timeit(way, number=1) for way in ways] for _ in range(30)]
     ours, parsing = map(min, zip(*rounds, strict=True))
-    print(
-        f"load and select {ours * 1e3:.1f} ms, parsing {parsing * 1e3:.1f} ms: {ours / parsing:.2f} ×"
-    )
+    print(f"ours {ours * 1e3:.1f} ms, parsing {parsing * 1e3:.1f} ms: {ours / parsing:.2f} ×")
 
 
 if __name__ == "__main__":

@@ -47,4 +47,5 @@ def _panel(x_name: str, xs: Sequence[float], panel: Panel) -> Iterator[str]:
     for i, (name, ys) in enumerate(panel.curves.items()):
         points = " ".join(f"{across(x)},{down(y)}" for x, y in zip(xs, ys, strict=True))
         yield f'<polyline points="{points}" fill="none" stroke="{COLOURS[i]}" stroke-width="2"/>'
-        yield f'<text x="{MARGIN + 50}" y="{MARGIN + 16 * (i + 1)}" fill="{COLOURS[i]}">{name}</text>'
+        line = MARGIN + 16 * (i + 1)
+        yield f'<text x="{MARGIN + 50}" y="{line}" fill="{COLOURS[i]}">{name}</text>'

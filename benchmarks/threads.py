@@ -1,4 +1,4 @@
-"""A million launches from 8 threads, each on its own stream: wrong results, and growth in memory."""
+"""A million launches from 8 threads, each on its own stream: wrong results and memory growth."""
 
 import resource
 import time

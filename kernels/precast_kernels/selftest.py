@@ -72,10 +72,10 @@ def _products(device: str) -> Cases:
         (mxfp4.describe_fused(*fused), gemm.mxfp4_gemm(*fused)),
         (mxfp4.describe_prequant(*plain), gemm.mxfp4_gemm_prequant(*plain)),
     ]
-    args = gemm_samples.nvfp4_arguments(m, n, k, 2, device)
+    a, b, sfa, sfb = gemm_samples.nvfp4_arguments(m, n, k, 2, device)
     for dtype in (torch.float16, torch.bfloat16):
         out = torch.empty(2, m, n, dtype=dtype, device=device).permute(1, 2, 0)
-        products.append((nvfp4.describe(*args, out), gemm.nvfp4_gemm(*args)))
+        products.append((nvfp4.describe(a, b, sfa, sfb, out), gemm.nvfp4_gemm(a, b, sfa, sfb)))
     for product, exact in products:
         for config in product.configs():
             for split in splits(product.shape, config)[:2]:

@@ -116,10 +116,14 @@ class Kernel:
             if handle and any(pointer.exported for pointer in pointers.values()):
                 # Only now is it known which stream a DLPack producer must make its data ready on.
                 values, pointers = checks.check_arguments(self.name, signature, args, handle)
-        function.run(Call(geometry, handle, values, pointers))
         if _watchers:
             _watchers[-1](record)
-        elif isinstance(function, PackedFunction) and not self._shortcut_of.get(index):
+        function.run(Call(geometry, handle, values, pointers))
+        if (
+            isinstance(function, PackedFunction)
+            and not _watchers
+            and not self._shortcut_of.get(index)
+        ):
             # Without torch's CUDA there is none yet, so each such call asks again.
             self._shortcut_of[index] = make_shortcut(self.name, function, device)
             self._shortcuts = tuple(filter(None, list(self._shortcut_of.values())))

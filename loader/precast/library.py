@@ -81,7 +81,7 @@ class Library:
     def preload(self, device: Any = None) -> list[Record]:
         """Checks and loads every binary for one GPU, so that no later call can stall or miss.
 
-        `device` is an index, a `torch.device` or its name, or a tensor; by default, the current GPU.
+        `device` is an index, a `torch.device` or its name, or a tensor; None is the current GPU.
         """
         driver, index = _locate_device(device)
         records = [s.require() for s in select_all(self.manifests, driver.device(index))]

@@ -77,7 +77,8 @@ def test_a_warm_cache_gives_the_same_bytes_and_a_damaged_entry_is_built_again(
     second.write_bytes(second.read_bytes()[:-200])
     assert build(cache)[0] == "2 compiled, 0 from the cache"
     min((tmp_path / "store").rglob("*.json")).write_text("[1, ")
-    assert build(cache)[0] == "1 compiled, 1 from the cache"
+    summary, messages = build(cache)
+    assert summary == "1 compiled, 1 from the cache", messages
     assert build(cache)[0] == "0 compiled, 2 from the cache"
     assert all(snapshot(tmp_path / f"out{i}") == snapshot(tmp_path / "out1") for i in (2, 3, 4, 5))
 

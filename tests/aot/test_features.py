@@ -35,7 +35,7 @@ class TestFeatures:
         kernel = precast.load(feature_artifacts).kernel("host_descriptors")
         kernel(*torch.zeros(2, 8, 8, device=any_device).half())
         x = torch.zeros(8, 9, device=any_device).half()
-        with pytest.raises(ValueError, match="'x' becomes a tensor descriptor.*16 bytes apart"):
+        with pytest.raises(ValueError, match=r"'x' becomes a tensor descriptor.*16 bytes apart"):
             kernel(x, x.T.contiguous())
 
 

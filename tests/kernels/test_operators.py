@@ -130,7 +130,8 @@ def test_an_eager_call_never_meets_the_dispatcher(any_device):
 def test_an_operation_may_first_be_imported_while_it_is_traced():
     script = """
 import torch, precast_kernels as pk
-print(torch.compile(lambda x: pk.quantize_mxfp4(x)[0], fullgraph=True, backend="eager")(torch.ones(32))[0])
+compiled = torch.compile(lambda x: pk.quantize_mxfp4(x)[0], fullgraph=True, backend="eager")
+print(compiled(torch.ones(32))[0])
 pk.register_operators()
 print(torch.ops.precast.sol_attn.default)
 """

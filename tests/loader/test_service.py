@@ -51,7 +51,7 @@ def test_a_preload_finds_what_the_first_request_would(copy, cuda):
     with pytest.raises(precast.NoArtifact, match="install the wheel demo-bin-sm103"):
         precast.load(copy / "sm90").preload(1)
     next((copy / "sm100f").glob("softmax-*")).write_bytes(b"")
-    with pytest.raises(precast.CorruptArtifact, match="softmax.* is truncated or altered"):
+    with pytest.raises(precast.CorruptArtifact, match=r"softmax.* is truncated or altered"):
         precast.load(copy).preload(1)
     edit_manifest(copy / "sm90", lambda m: m["missing"].append(m["artifacts"].pop()))
     with pytest.raises(precast.NoArtifact, match="only part of a build"):
@@ -104,10 +104,11 @@ fake.reset((9, 0) if sys.argv[2] == "FakeCuda" else "gfx950")
 def forbid(event, arguments):
     writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR | os.O_CREAT)
     if writes or event in ("os.mkdir", "subprocess.Popen", "os.exec", "socket.connect"):
-        raise SystemExit(f"{event} {arguments}")
+        raise PermissionError(f"{event} {arguments}")
 
 sys.addaudithook(forbid)
 os.environ.clear()
+os.environ["PATH"] = "/nowhere"
 import precast
 lib = precast.load(sys.argv[1])
 axpy = lib.kernel("axpy", dtype="f32", clamp=False)

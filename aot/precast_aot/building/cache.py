@@ -40,6 +40,7 @@ class Cache:
         except (ImportError, ValueError) as error:
             raise UsageError(f"--cache {self._shown}: {error}") from None
         self._files: Any
+        self._root: str
         self._files, self._root = self._each([url], fsspec.url_to_fs)[0] or (None, "")
         self._patience = _FIRST_ANSWER_SECONDS  # opening it asked nothing of the server
 
@@ -57,9 +58,9 @@ class Cache:
     def _fetch(self, job: Job) -> Result | None:
         key = self._fingerprints.key(job)
         try:
-            names = json.loads(self._files.cat_file(self._path(key, "json")))
+            names = json.loads(self._read(self._path(key, "json")))
             inputs = self._fingerprints.inputs(job.source, names)
-            result = Result.unpack(self._files.cat_file(self._path(digest([key, inputs]), "zip")))
+            result = Result.unpack(self._read(self._path(digest([key, inputs]), "zip")))
         except (FileNotFoundError, ValueError, TypeError, RecursionError):
             return None
         return result if result and self._fingerprints.is_current(job, result) else None
@@ -73,6 +74,15 @@ class Cache:
 
     def _path(self, key: str, extension: str) -> str:
         return f"{self._root.rstrip('/')}/{key[:2]}/{key}.{extension}"
+
+    def _read(self, path: str) -> bytes:
+        try:
+            return bytes(self._files.cat_file(path))
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception:  # a server that still answers has only a damaged entry
+            self._files.size(path)
+            return b""
 
     def _write(self, path: str, content: bytes) -> None:
         if getattr(self._files, "local_file", False):

@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     if old.name != new.name:
         raise UsageError(f"{options.old} holds {old.name}, and {options.new} holds {new.name}")
     before, after = _cells(old), _cells(new)
-    rows, breaks = [], []
+    rows, breaks = list[list[object]](), []
     for key in {**before, **after}:
         was, now = before.get(key, {}), after.get(key, {})
         rows += _rows(was, now)

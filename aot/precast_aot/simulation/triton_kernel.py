@@ -117,13 +117,13 @@ def _bounds_patches(spans: list[Span] | None) -> Iterator[Any]:
     def checked(name: str, access: str, pointer_at: int, mask_at: int | None) -> Any:
         original = getattr(interpreter.InterpreterBuilder, name)
 
-        def operation(builder: Any, *args: Any) -> Any:
+        def operation(builder: Any, *args: Any, **named: Any) -> Any:
             addresses = args[pointer_at].data
             if mask_at is not None:
                 addresses = addresses[np.broadcast_to(args[mask_at].data, addresses.shape) != 0]
             size = max(args[pointer_at].get_element_ty().primitive_bitwidth // 8, 1)
             _check(access, addresses, size, spans or [])
-            return original(builder, *args)
+            return original(builder, *args, **named)
 
         return mock.patch.object(interpreter.InterpreterBuilder, name, operation)
 

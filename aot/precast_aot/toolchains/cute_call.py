@@ -70,14 +70,15 @@ def _callable(job: Job) -> tuple[Callable[..., Any], dict[str, Any]]:
         if not callable(entry):
             raise BuildError(f"{job.source.text} is not a class or a @cute.jit function")
         return entry, constants
-    for_call = inspect.signature(entry.__call__).parameters.keys()
-    for_call -= inspect.signature(entry).parameters.keys()
+    for_call = set(inspect.signature(entry.__call__).parameters)
+    for_call -= set(inspect.signature(entry).parameters)
     own = {name: value for name, value in constants.items() if name not in for_call}
     try:
         inspect.signature(entry).bind(**own)
     except TypeError as error:
         raise BuildError(f"`constants` don't fit {job.source.entry}(): {error}") from None
-    return entry(**own).__call__, {n: v for n, v in constants.items() if n in for_call}
+    kernel: Any = entry(**own)
+    return kernel.__call__, {n: v for n, v in constants.items() if n in for_call}
 
 
 def _stream_parameter(free: Mapping[str, inspect.Parameter], count: int) -> str | None:

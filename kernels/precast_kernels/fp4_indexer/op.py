@@ -78,7 +78,8 @@ def fp4_indexer_block_scores(
         )
     return _score(
         *(as_bytes(q_fp4), as_bytes(k_fp4), as_bytes(q_scale), as_bytes(k_scale)),
-        *(cu_seqlens_q, cu_seqlens_k, cu_page_offsets, kv_indices, qo_offset),
+        *(cu_seqlens_q, cu_seqlens_k, cu_page_offsets, kv_indices),
+        qo_offset,
         *(max_seqlen_q, max_seqlen_k, fp4_format, causal),
     )
 

@@ -73,7 +73,7 @@ def _check_tensors(q: Tensor, k: Tensor, v: Tensor) -> None:
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         if tensor.stride(3) != 1 and tensor.numel():
             raise ArgumentValueError(
-                f"{name} must be contiguous in its last dimension, and has strides {tensor.stride()}"
+                f"{name} must be contiguous in its last dimension; its strides: {tensor.stride()}"
             )
     if k.shape[2] == 0 or q.shape[2] % k.shape[2]:
         raise ArgumentValueError(f"the {k.shape[2]} heads of k must divide the {q.shape[2]} of q")

@@ -81,7 +81,7 @@ def attend(
 
 
 def pack_routes(exact: Tensor) -> Tensor:
-    bits = pad(exact, (0, -exact.shape[-1] % 64)).unflatten(-1, (-1, 2, 32)).long()
+    bits: Tensor = pad(exact, (0, -exact.shape[-1] % 64)).unflatten(-1, (-1, 2, 32)).long()
     return (bits << torch.arange(32, device=exact.device)).sum(-1).int()
 
 
@@ -109,7 +109,7 @@ def _scale(scale: float | None) -> float:
 
 
 def _block_sums(x: Tensor) -> Tensor:
-    return pad(x, (0, 0, 0, 0, 0, -x.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK)).sum(2)
+    return torch.sum(pad(x, (0, 0, 0, 0, 0, -x.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK)), 2)
 
 
 def _counts(x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from precast.errors import DriverError
 
 try:
     from cuda.bindings import driver as cu
-except ImportError as error:
+except (ImportError, OSError) as error:
     raise DriverError(f"CUDA launches need the package cuda-bindings: {error}") from None
 
 __all__ = ["call", "cu", "failure"]

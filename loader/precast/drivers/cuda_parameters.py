@@ -93,7 +93,7 @@ def _encode(settled: TensorMap, packed: bytes, driver: tuple[int, int] | None) -
         cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     bits = int.from_bytes(ctypes.string_at(result.getPtr(), _MAP_BYTES), "little")
-    # Drivers up to CUDA 13.1 set a bit that is wrong for a small tensor. CUTLASS and Triton clear it.
+    # Drivers up to CUDA 13.1 set a bit that is wrong for a small tensor. CUTLASS clears it too.
     last = sum((n - 1) * step for n, step in zip(sizes, numbers[rank:], strict=False))
     if driver and driver <= (13, 1) and last + 1 < _SMALL_TENSOR_BYTES:
         bits &= ~(1 << _LARGE_TENSOR_BIT)
