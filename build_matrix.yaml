@@ -226,6 +226,8 @@ kernels:
       split: i32
       size: i64
     axes: {dtype: [f16, bf16]}
+    exclude:
+      - {target: sm90, reason: its products add their parts within a cluster}
     builds:
       - toolchain: triton
         source: precast_kernels.fp4_gemm.product_triton:join_parts

@@ -20,7 +20,7 @@ def write_library(folder: Path) -> None:
     values = list(range(RECORDS // KERNELS // len(manifests)))
     kernels = {f"kernel{i}": {"size": values} for i in range(KERNELS)}
     for manifest in manifests:
-        record = manifest.records("fp4_gemm_join")[0].fields.data
+        record = manifest.records("fp4_block_scales")[0].fields.data
         records = [record | {"kernel": k, "axes": {"size": v}} for k in kernels for v in values]
         publication = Publication(manifest.header.data | {"kernels": kernels}, records, {})
         (folder / manifest.target.name).mkdir()
