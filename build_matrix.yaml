@@ -520,11 +520,13 @@ kernels:
         toolchain: triton
         source: precast_kernels.sol.prepare_triton:find_thresholds
         constants: {TYPE: diag, BLOCKS: 1}
+        # With fused multiply-adds, the lanes of a reduction would each round its sum differently.
+        options: {enable_fp_fusion: false}
         grid: batch * cdiv(queries, 64 * BLOCKS) * heads
       - <<: *thresholds
         when: {thresh_type: exact}
         constants: {TYPE: exact, BLOCKS: 16}
-        options: {num_warps: 8}
+        options: {enable_fp_fusion: false, num_warps: 8}
 
   sol_attention:
     args:

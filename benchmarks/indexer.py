@@ -49,10 +49,10 @@ def against_vllm(us: float, batch: int, queries: int, keys: int, heads: tuple[in
     return f"{theirs:.0f} µs, {theirs / us:.2f} × ours"
 
 
-def main() -> None:
-    flop_rate, byte_rate = matmul_rate(), copy_rate()
-    print(f"{card()}: bf16 {flop_rate / 1e6:.0f} TFLOP/s, copy {byte_rate / 1e6:.2f} TB/s")
-    print("\ncausal prefill | heads | format | µs | TFLOP/s | × the bf16 rate | vLLM")
+def prefill() -> None:
+    flop_rate = matmul_rate()
+    print(f"\nbf16 {flop_rate / 1e6:.0f} TFLOP/s")
+    print("causal prefill | heads | format | µs | TFLOP/s | × the bf16 rate | vLLM")
     for queries, keys, heads in PREFILL:
         pairs = queries * (keys - queries) + queries * (queries + 1) // 2
         for fmt in FORMATS:
@@ -64,7 +64,12 @@ def main() -> None:
                 f"{queries} × {keys} | {heads[0]}/{heads[1]} | {fmt} | {us:.1f} | "
                 f"{rate / 1e6:.0f} | {rate / flop_rate:.2f} | {peer}"
             )
-    print("\ndecode | heads | format | µs | × its bytes at the copy rate | vLLM")
+
+
+def decode() -> None:
+    byte_rate = copy_rate()
+    print(f"\ncopy {byte_rate / 1e6:.2f} TB/s")
+    print("decode | heads | format | µs | × its bytes at the copy rate | vLLM")
     for batch, queries, keys, heads in DECODE:
         for fmt in FORMATS:
             call = make_call(batch, queries, keys, heads, fmt)
@@ -77,4 +82,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    print(card())
+    decode()  # first, since prefill heats the card and lowers its clock
+    prefill()

@@ -9,11 +9,12 @@ from precast_kernels import build_k2q_csr, sparse_topk_select
 from precast_kernels.sparse_index.samples import sample_call
 
 SIZES = [(4, 8192), (4, 65536), (1, 393216)]
-SCALING = [(4, 81920), (4, 655360), (1, 3932160)]
 
 
-def reverse_index(heads: int, queries: int, picks: str = "random", requests: int = 1) -> None:
-    lengths = [(queries // requests,) * 2] * requests
+def reverse_index(
+    heads: int, queries: int, picks: str = "random", requests: int = 1, keys: int | None = None
+) -> None:
+    lengths = [(queries // requests, (keys or queries) // requests)] * requests
     call = sample_call(lengths, heads=heads, topk=16, block_size=128, strays=False, device="cuda")
     chosen = call["q2k_indices"]
     chosen[..., : {"one sink": 1, "all one block": 16}.get(picks, 0)] = 0
@@ -25,7 +26,7 @@ def reverse_index(heads: int, queries: int, picks: str = "random", requests: int
         for schedule in (False, True)
     )
     print(
-        f"{heads} × {queries} | {requests} | {picks} | {sort:.0f} | {plain:.1f} | "
+        f"{heads} × {queries} | {keys or queries} | {requests} | {picks} | {sort:.0f} | {plain:.1f} | "
         f"{sort / plain:.1f} | {full:.1f} | {sort / full:.1f}"
     )
 
@@ -39,9 +40,11 @@ def top_k(heads: int, pages: int, queries: int) -> None:
 
 def main() -> None:
     print(card())
-    print("\nH × Tq | requests | picks | torch.sort µs | µs | × faster | with schedule | × faster")
-    for size in (*SIZES, *SCALING):
-        reverse_index(*size)
+    print("\nH × Tq | keys | requests | picks | sort µs | µs | × faster | scheduled | × faster")
+    for heads, queries in SIZES:
+        reverse_index(heads, queries)
+        reverse_index(heads, 10 * queries, keys=queries)
+        reverse_index(heads, 10 * queries)
     for picks in ("one sink", "all one block", "neighbours alike"):
         reverse_index(*SIZES[1], picks)
     reverse_index(*SIZES[2], "neighbours alike")

@@ -169,14 +169,20 @@ class WideKernel:
         for first in cutlass.range(mine, runs, RUNS_AT_ONCE * turn, unroll=1):
             sums.fill(0.0)
             for rank in cutlass.range(a.split, unroll=1):
-                self.add_part(shared, first, turn, runs, rank, sums)
+                if rank == part:
+                    self.add_part(shared, first, turn, runs, None, sums)
+                else:
+                    self.add_part(shared, first, turn, runs, rank, sums)
             sums.store(sums.load() * alpha)
             for i in cutlass.range_constexpr(RUNS_AT_ONCE):
                 if first + i * turn < runs:
                     self.tiling.store(a, tile, first + i * turn, sums[None, i])
 
     def add_part(self, shared: Any, first: Any, turn: Any, runs: Any, rank: Any, sums: Any) -> None:
+        """With no `rank`, it is this block's own."""
         for i in range(RUNS_AT_ONCE):
             at = shared + self.tiling.run_offset(cutlass.min(first + i * turn, runs - 1))
-            for j, value in enumerate(ptx.load_from_cluster(at, rank)):
+            own = rank is None
+            run = ptx.load_shared_16_bytes(at, Float32) if own else ptx.load_from_cluster(at, rank)
+            for j, value in enumerate(run):
                 sums[j, i] += value

@@ -45,16 +45,17 @@ def attend(
     for group in tl.range(groups, num_stages=1):
         block = 64 * group + column
         means = load_summaries(key_means, item, head_k, group, blocks, heads_k)
-        scores = tl.dot(query, means.T) * factor
+        scores = tl.dot(query, means.T)
         forced = (tl.abs(block - first_block - mine) <= 1) | (sink_begin <= block) & (
             block < sink_end
         )
-        exact = ((tl.sum(scores, 0) > threshold) | forced) & (block < blocks)
+        # Summed before it is scaled: a fused multiply-add could make two lanes route differently.
+        exact = ((tl.sum(scores, 0) * factor > threshold) | forced) & (block < blocks)
         bits = tl.sum(exact.to(tl.uint64) << column.to(tl.uint64))
         if routes.to(tl.int64) != 0:
             words = (bits >> (32 * tl.arange(0, 2)).to(tl.uint64)).to(tl.int32)
             tl.store(routes + (number * groups + group) * 2 + tl.arange(0, 2), words)
-        scores = tl.where((~exact & (block < blocks))[None, :], scores, -float("inf"))
+        scores = tl.where((~exact & (block < blocks))[None, :], scores * factor, -float("inf"))
         sums = load_summaries(value_sums, item, head_k, group, blocks, heads_k)
         counts = tl.minimum(keys - 64 * block, 64).to(tl.float32)[None, :]
         most, total, result = _fold(scores, sums, counts, most, total, result)

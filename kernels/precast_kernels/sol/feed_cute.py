@@ -131,8 +131,11 @@ class Feed:
         }"""
         barrier = Int32((shared.values_empty + slot).toint())
         free = ptx.asm(code, [Uint32], barrier, ~phases >> slot & 1, pure=False)[0]
+        chosen = cute.arch.make_warp_uniform(ptx.lowest_bit(free))
+        # Only one lane has seen it freed. This orders the others' writes to the queues after that.
+        ptx.wait(shared.values_empty + chosen, ~phases >> chosen & 1)
         cute.arch.sync_warp()
-        return cute.arch.make_warp_uniform(ptx.lowest_bit(free))
+        return chosen
 
     @cute.jit
     def expect(self, full: Any) -> None:

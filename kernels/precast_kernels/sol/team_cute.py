@@ -46,11 +46,15 @@ class Team:
         for row in cutlass.range_constexpr(2):
             self.store(a, task, self.token(task, team, row), *softmax.finish(state, row))
 
+    @cute.jit
     def next_entry(self, shared: Shared, team: Any, count: Any) -> Any:
+        """Read by the lane that will leave the slot, which is what frees the entry's place."""
         place, phase = ptx.ring_position(count, QUEUE)
         cute.arch.mbarrier_wait(shared.queued + (team * QUEUE + place), phase)
-        entry = Int32(ptx.load_shared(shared.queues + 4 * (team * QUEUE + place)))
-        return cute.arch.make_warp_uniform(entry)
+        entry = Int32(0)
+        if cute.arch.lane_idx() == 0:
+            entry = Int32(ptx.load_shared(shared.queues + 4 * (team * QUEUE + place)))
+        return cute.arch.make_warp_uniform(cute.arch.shuffle_sync(entry, 0))
 
     @cute.jit
     def attend(
