@@ -424,19 +424,19 @@ kernels:
     builds:
       - &scatter
         <<: *csr
-        targets: [sm90]
+        targets: [sm90, sm100, sm103]
         source: precast_kernels.sparse_index.csr:scatter<THREADS, ITEMS, DIGITS, RESIDENT>
         grid: heads * cdiv(entries, span)
-        shared: max(THREADS // 32 * DIGITS * 2, THREADS * ITEMS * 4)
+        shared: max(THREADS // 32 * DIGITS * 2, THREADS * ITEMS * 4) + THREADS * ITEMS * 4
         configs: &scatter_tiles
-          digits512: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 512, RESIDENT: 3}}
+          digits512: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 512, RESIDENT: 4}}
           digits1024: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 1024, RESIDENT: 3}}
-          digits3072: {constants: {THREADS: 512, ITEMS: 32, DIGITS: 3072, RESIDENT: 1}}
+          digits3072: {constants: {THREADS: 512, ITEMS: 48, DIGITS: 3072, RESIDENT: 1}}
       - <<: *scatter
-        targets: [sm100, sm103, sm120, gfx950]
+        targets: [sm120, gfx950]  # with less shared memory
         configs:
           <<: *scatter_tiles
-          digits3072: {constants: {THREADS: 256, ITEMS: 32, DIGITS: 3072, RESIDENT: 1}}
+          digits3072: {constants: {THREADS: 256, ITEMS: 24, DIGITS: 3072, RESIDENT: 1}}
 
   csr_start_empty_rows:
     args: {row_ptr: *written, heads: i32, rows: i32}

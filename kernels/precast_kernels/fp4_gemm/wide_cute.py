@@ -77,9 +77,8 @@ class WideKernel:
             self.consume(a, tile, warp, shared, full, begin, end)
         else:
             self.produce(a, tile, warp - self.consumers, shared, full, begin, end)
-        if a.split == 1:
-            cute.arch.sync_threads()
-        else:
+        cute.arch.sync_threads()
+        if a.split > 1:
             cute.arch.cluster_arrive()
             cute.arch.cluster_wait()
         self.add_parts(a, tile, part, shared, alpha)

@@ -6,21 +6,26 @@ import cutlass
 from cutlass import Float32, Int32, Int64, Uint32, cute
 
 from precast_kernels.hopper import ptx
-from precast_kernels.sol.task_cute import ROUND, Arguments, Shared, Task, count_blocks
+from precast_kernels.sol.task_cute import (
+    ROUND,
+    Arguments,
+    Shared,
+    Task,
+    count_blocks,
+    count_queries,
+)
 
 
-def threshold_number(a: Arguments, task: Task, team: Any) -> Any:
+def _number(a: Arguments, task: Task, team: Any) -> Any:
     return (Int64(task.item) * count_blocks(a.queries) + task.first + team) * a.heads + task.head
 
 
 @cute.jit
-def route(
-    a: Arguments, task: Task, shared: Shared, team: Any, group: Any, scores: Any, threshold: Any
-) -> Any:
-    """Returns a bit for each exact block, and gives the same bits to the feed.
-
-    `threshold` is for the sum of a column, times `|factor|`. Queries past the end score zero.
-    """
+def route(a: Arguments, task: Task, shared: Shared, team: Any, group: Any, scores: Any) -> Any:
+    """Returns a bit for each exact block, and gives the same bits to the feed."""
+    # For the sum of a column. Queries past the end score zero.
+    threshold = cute.make_tensor(a.thresholds + _number(a, task, team), 1)[0]
+    threshold *= Float32(count_queries(a, task, team))
     thread = ptx.fresh_thread_index()
     warp, lane = thread >> 5 & 3, thread & 31
     others = shared.column_sums + team * 3 * 256 + 8 * lane
@@ -37,7 +42,7 @@ def route(
                 ptx.store_shared(mask + 4 * i, words[i])
             cute.arch.mbarrier_arrive(shared.routed + (group & ROUND - 1))
             if a.routes.toint() != 0:
-                at = threshold_number(a, task, team) * count_blocks(count_blocks(a.keys)) + group
+                at = _number(a, task, team) * count_blocks(count_blocks(a.keys)) + group
                 code = "st.global.v2.b32 [$0], {$1, $2};"
                 ptx.asm(code, [], a.routes.toint() + 8 * at, *words, pure=False)
     cute.arch.barrier(barrier_id=1 + team, number_of_threads=128)

@@ -58,6 +58,10 @@ def count_blocks(tokens: Any) -> Any:
     return (tokens + 63) >> 6
 
 
+def count_queries(a: Arguments, task: Task, team: Any) -> Any:
+    return cutlass.min(a.queries - 64 * (task.first + team), 64)
+
+
 def find_task(a: Arguments, teams: int) -> Task:
     """A head's tasks are neighbours, so that those that run together share its keys in L2."""
     number, query_blocks = cute.arch.block_idx()[0], count_blocks(a.queries)

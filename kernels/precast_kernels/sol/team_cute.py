@@ -20,6 +20,7 @@ from precast_kernels.sol.task_cute import (
     Shared,
     Task,
     count_blocks,
+    count_queries,
 )
 
 SLACK = 8.0
@@ -32,15 +33,13 @@ class Team:
     @cute.jit
     def run(self, a: Arguments, task: Task, shared: Shared, team: Any) -> None:
         queries, state = self.load_queries(a, task, team), softmax.start()
-        rows = cutlass.min(a.queries - 64 * (task.first + team), 64)
-        at = a.thresholds + routing.threshold_number(a, task, team)
-        threshold = cute.make_tensor(at, 1)[0] * Float32(rows)
+        rows = count_queries(a, task, team)
         # With slack, a row's largest weight isn't 1, and so is rounded. Many rows average that out.
         slack = Float32(cutlass.select_(rows == 64, Float32(SLACK), Float32(0)))
         count = Int32(0)
         entry = self.next_entry(shared, team, count)
         while entry & END == 0:
-            self.attend(a, task, shared, team, entry, queries, threshold, slack, state)
+            self.attend(a, task, shared, team, entry, queries, slack, state)
             count += 1
             entry = self.next_entry(shared, team, count)
         for row in cutlass.range_constexpr(2):
@@ -59,7 +58,7 @@ class Team:
     @cute.jit
     def attend(
         self, a: Arguments, task: Task, shared: Shared, team: Any, entry: Any, queries: Any,
-        threshold: Any, slack: Any, state: softmax.Softmax,
+        slack: Any, state: softmax.Softmax,
     ) -> None:  # fmt: skip
         """To one slot: 64 keys, or 64 summaries."""
         slot, phase, index = entry & SLOT, entry // PHASE & 1, entry >> INDEX
@@ -73,7 +72,7 @@ class Team:
         if is_summaries | (columns < 64):
             dropped = Int64(-2) << Int64(cutlass.min(columns, 64) - 1)
             if is_summaries:
-                dropped |= routing.route(a, task, shared, team, index, scores, threshold)
+                dropped |= routing.route(a, task, shared, team, index, scores)
             softmax.drop_columns(scores, dropped)
         count = Float32(cutlass.select_(is_summaries, Float32(64), Float32(1)))
         softmax.weigh(state, scores, routing.positive_factor(a), count, slack)

@@ -170,9 +170,8 @@ __global__ void __launch_bounds__(THREADS) scan_chunks(
 }
 
 // The lanes that are `present` with this lane's digit. A ballot a bit costs the same for any data.
-// Unrolled at every use, it would not fit the instruction cache.
 template <int DIGITS>
-__device__ __attribute__((noinline)) Lanes peers_of(int digit, Lanes present) {
+__device__ __forceinline__ Lanes peers_of(int digit, Lanes present) {
 #pragma unroll
   for (int bit = 0; 1 << bit < DIGITS; bit++) {
     const int spread = int(unsigned(digit) << (31 - bit)) >> 31;
@@ -200,8 +199,10 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
     const int* __restrict__ sorted_values, int* __restrict__ rows_out, int* __restrict__ values_out,
     int* __restrict__ queries_out, int* __restrict__ row_ptr, int* __restrict__ split_counts) {
   constexpr int WAVES = THREADS / WAVE, PAIRS = DIGITS / THREADS / 2;
-  static_assert(DIGITS % (2 * THREADS) == 0 && THREADS * ITEMS < 1 << 16);
-  // First each wave's counts of each digit, in 16 bits. Then the chunk in order.
+  constexpr int BATCH = ITEMS < 24 ? ITEMS : 24;  // of loads in flight
+  static_assert(DIGITS % (2 * THREADS) == 0 && ITEMS % BATCH == 0 && THREADS * ITEMS < 1 << 16);
+  // First each wave's counts of each digit, in 16 bits, and then the chunk in order. After those
+  // come the items. In registers, they would need code that is too long for the instruction cache.
   extern __shared__ unsigned memory[];
   __shared__ int offsets[DIGITS];  // from a place in the ordered chunk to one in the result
   __shared__ Lanes kept[WAVES * ITEMS + 1];
@@ -209,8 +210,23 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   const Chunk chunk({cu_seqlens_q, cu_seqlens_k, request_of, row_table, block_size, rows, table_size},
                     picks, sorted_rows, entries, topk, span, shift, mask);
   const int start = this_wave() * WAVE * ITEMS + this_lane();
-  int items[ITEMS];
-  chunk.read_digits<WAVE>(start, items);
+  int* const items = reinterpret_cast<int*>(memory) + max(WAVES * DIGITS / 2, THREADS * ITEMS);
+  const auto item = [&](int i) -> int& { return items[start + i * WAVE]; };
+  const int first_digit = 2 * PAIRS * threadIdx.x;
+  int overall[2 * PAIRS], earlier[2 * PAIRS];
+#pragma unroll
+  for (int i = 0; i < 2 * PAIRS; i++) {
+    const bool used = first_digit + i < digits;
+    overall[i] = used ? totals[i64(chunk.head) * digits + first_digit + i] : 0;
+    earlier[i] = used ? counts[i64(blockIdx.x) * digits + first_digit + i] : 0;
+  }
+#pragma unroll 1
+  for (int first = 0; first < ITEMS; first += BATCH) {
+    int read[BATCH];
+    chunk.read_digits<WAVE>(start + first * WAVE, read);
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) item(first + i) = read[i];
+  }
 
   unsigned* wave_memory = memory + this_wave() * (DIGITS / 2);
   unsigned short* seen = reinterpret_cast<unsigned short*>(wave_memory);
@@ -218,9 +234,9 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   for (int i = 0; i < DIGITS / 2; i += WAVE) wave_memory[i + this_lane()] = 0;
   if (threadIdx.x == 0) kept[WAVES * ITEMS] = 0;
   __syncwarp();
-#pragma unroll
+#pragma unroll 4
   for (int i = 0; i < ITEMS; i++) {
-    const int digit = items[i];
+    const int digit = item(i);
     const Lanes present = vote(digit >= 0);
     if (this_lane() == 0) kept[this_wave() * ITEMS + i] = present;
     // The order of the atomics shows only where lanes share a digit, and those are ranked again.
@@ -233,21 +249,16 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
       const Lanes peers = peers_of<DIGITS>(digit, present);
       rank = (after - count_of(peers) + count_below(peers)) & 0xffff;
     }
-    items[i] = digit << 16 | rank;
+    item(i) = digit << 16 | rank;
   }
   __syncthreads();
 
   // A thread has PAIRS words of counts, and adds both halves of one at once.
-  const int first_digit = 2 * PAIRS * threadIdx.x;
   unsigned* column = memory + PAIRS * threadIdx.x;
   unsigned pairs[PAIRS] = {};
-  int overall[2 * PAIRS], earlier[2 * PAIRS], here_sum = 0, overall_sum = 0;
+  int here_sum = 0, overall_sum = 0;
 #pragma unroll
-  for (int i = 0; i < 2 * PAIRS; i++) {
-    const bool used = first_digit + i < digits;
-    overall_sum += overall[i] = used ? totals[i64(chunk.head) * digits + first_digit + i] : 0;
-    earlier[i] = used ? counts[i64(blockIdx.x) * digits + first_digit + i] : 0;
-  }
+  for (int count : overall) overall_sum += count;
 #pragma unroll
   for (int i = 0; i < PAIRS; i++) {
 #pragma unroll
@@ -277,12 +288,12 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   }
   if (chunk.first == 0 && threadIdx.x == 0 && !rows_out) head_row_ptr[rows] = all.total;
   __syncthreads();
-#pragma unroll
-  for (int i = 0; i < ITEMS; i++) items[i] += items[i] >= 0 ? seen[items[i] >> 16] : 0;
+#pragma unroll 8
+  for (int i = 0; i < ITEMS; i++) item(i) += item(i) >= 0 ? seen[item(i) >> 16] : 0;
   __syncthreads();
-#pragma unroll
+#pragma unroll 8
   for (int i = 0; i < ITEMS; i++)
-    if (items[i] >= 0) memory[items[i] & 0xffff] = (items[i] & ~0xffff) | (start + i * WAVE);
+    if (item(i) >= 0) memory[item(i) & 0xffff] = (item(i) & ~0xffff) | (start + i * WAVE);
   __syncthreads();
 
   const i64 base = i64(chunk.head) * entries;
@@ -294,7 +305,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   const auto value_of_pick = [&](int i) {
     // With a schedule, a chunk holds whole queries.
     const int query = chunk.query(i), begin = query * topk - chunk.first;
-    const int slot = !split_counts ? 0 : here.total == chunk.length ? i - begin : count_bits(kept, begin, i);
+    int slot = 0;
+    if (split_counts) slot = here.total == chunk.length ? i - begin : count_bits(kept, begin, i);
     return chunk.requests.query_in_request(query) | slot << 24;
   };
   const auto write_result = [&](int to, int value) {
@@ -324,7 +336,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   }
   if (split_counts && chunk.of_picks)
     for (int i = threadIdx.x * topk; i < chunk.length; i += THREADS * topk)
-      split_counts[i64(chunk.query(i)) * heads + chunk.head] = count_bits(kept, i, i + topk);
+      split_counts[i64(chunk.query(i)) * heads + chunk.head] =
+          here.total == chunk.length ? topk : count_bits(kept, i, i + topk);
 }
 
 // After several passes, an empty row has NO_START. It starts where the next row does.
