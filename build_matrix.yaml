@@ -398,7 +398,8 @@ kernels:
     builds:
       - <<: *csr
         source: precast_kernels.sparse_index.csr:count_digits<THREADS>
-        constants: {THREADS: 512}
+        constants: {THREADS: 1024}
+        block: min(THREADS, 64 * cdiv(span, 512))
         grid: heads * cdiv(entries, span)
         shared: 4 * digits
 

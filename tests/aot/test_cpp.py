@@ -88,7 +88,9 @@ def test_hipcc_builds_with_a_real_rocm(build, project, precast_command):
     if not shutil.which("hipcc"):
         pytest.skip("needs ROCm's hipcc on PATH")
     replace(project / "build_matrix.yaml", "grid: 2}", "grid: 2, options: {compiler: hipcc}}")
-    assert build("gfx950", "gelu") == 1
+    for _ in range(2):  # a chip that an old ROCm knows too
+        replace(project / "build_matrix.yaml", "gfx950]", "gfx90a]")
+    assert build("gfx90a", "gelu") == 1
     assert "HIP version" in precast.load("out").manifests[0].records()[0].fields.data["compiler"]
     precast_command("verify", "out")
 

@@ -131,7 +131,7 @@ def test_a_cell_neither_built_nor_excluded_is_an_error(project, precast_command)
 
 
 BOMB = "x-0: &a0 [1, 1]\n" + "".join(f"x-{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(25))
-WIDE = "".join(f"      a{i}: [1, 2, 3, 4]\n" for i in range(30))
+WIDE = "".join(f"      a{i}: [1, 2, 3, 4]\n" for i in range(8000))
 
 
 @pytest.mark.parametrize(
@@ -143,8 +143,9 @@ WIDE = "".join(f"      a{i}: [1, 2, 3, 4]\n" for i in range(30))
         (DEMO.read_text().replace("    axes:\n", f"    axes:\n{WIDE}", 1), "limit of 100,000$"),
         ("", "the file is empty"),
         ("a: \0", "control character"),
+        ("library:\xa0demo\nversion: 1", "line 1 has a no-break space"),
     ],
-    ids=["size", "depth", "aliases", "cells", "empty", "binary"],
+    ids=["size", "depth", "aliases", "cells", "empty", "binary", "nbsp"],
 )
 def test_a_file_past_a_limit_is_refused_by_name(tmp_path, text, limit):
     (tmp_path / "m.yaml").write_text(text)

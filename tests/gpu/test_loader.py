@@ -55,6 +55,14 @@ def test_each_kind_of_pointer(lib, wrap):
     assert torch.equal(y, 2 * x)
 
 
+def test_cupy_arrays_on_cupys_stream(lib):
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        x, y = cupy.arange(1000, dtype="f4"), cupy.ones(1000, dtype="f4")
+        lib.kernel("axpy", dtype="f32", clamp=False)(x, y, 2.0, 1000)
+        assert y.get().tolist() == list(range(1, 2000, 2))
+
+
 def test_a_host_address_is_refused(lib):
     x = torch.zeros(16)
     with pytest.raises(ValueError, match=r"argument 'x' is at 0x\w+, which is not GPU memory"):

@@ -69,6 +69,9 @@ def _explain(error: yaml.MarkedYAMLError, text: str, line: int) -> str:
     written = "".join(text.splitlines()[line : line + 1])
     if "\t" in written[: len(written) - len(written.lstrip())]:
         return "a tab in the indentation; YAML takes spaces only"
+    for number, near in list(enumerate(text.splitlines(), 1))[max(line - 1, 0) : line + 1]:
+        if "\xa0" in near:
+            return f"line {number} has a no-break space; YAML takes plain spaces only"
     began = error.context_mark.line if error.context_mark else line
     return f"not valid YAML: {error.problem}" + (
         f" ({error.context} that began on line {began + 1})" if began != line else ""

@@ -39,7 +39,8 @@ def read_matrix(path: Path) -> Plan:
     kernels = [_Kernel(name, entry, targets) for name, entry in entries.items()]
     if (count := sum(kernel.cell_count for kernel in kernels)) > MAX_CELLS:
         largest = max(kernels, key=lambda kernel: kernel.cell_count)
-        largest.entry.fail(f"the matrix has {count:,} cells, past the limit of {MAX_CELLS:,}")
+        shown = f"{count:,}" if count < 10**12 else "over a trillion"
+        largest.entry.fail(f"the matrix has {shown} cells, past the limit of {MAX_CELLS:,}")
     return Plan(
         path=path,
         library=library,

@@ -56,7 +56,7 @@ def compile_for_amd(job: Job, scratch: Path, *rewrites: Callable[[str], str]) ->
         zig.run("clang", *assemble, folder=scratch)
         zig.run("ld.lld", "-shared", "--no-undefined", "unit.o", "-o", "unit.hsaco", folder=scratch)
     else:
-        compiler("-O3", UNIT, "-o", "unit.hsaco")
+        compiler("-O3", "-c", UNIT, "-o", "unit.hsaco")
     return unit.compiled(job, (scratch / "unit.hsaco").read_bytes(), symbol[1])
 
 
@@ -86,7 +86,12 @@ def _hipcc(*arguments: str, folder: Path | None = None) -> str:
     if not (program := shutil.which("hipcc") or shutil.which("hipcc", path=rocm)):
         raise UsageError("`compiler: hipcc` needs ROCm, and hipcc is not on PATH or in ROCM_PATH")
     result = subprocess.run(
-        [program, *arguments], cwd=folder, capture_output=True, text=True, errors="replace"
+        [program, *arguments],
+        cwd=folder,
+        env={**os.environ, "HIP_PLATFORM": "amd"},  # or it may find nvcc, and call that
+        capture_output=True,
+        text=True,
+        errors="replace",
     )
     if result.returncode:
         raise BuildError(result.stderr.strip() or f"hipcc ended with status {result.returncode}")

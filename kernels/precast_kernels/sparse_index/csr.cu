@@ -44,10 +44,10 @@ struct Chunk {
   int topk, shift, mask, head, first, length;
 
   __device__ Chunk(Requests requests, const int* picks, const int* sorted_rows, int entries,
-                   int topk, int span, int shift, int mask)
+                   int topk, int span, int shift, int mask, int number)
       : requests(requests), of_picks(!sorted_rows), topk(topk), shift(shift), mask(mask) {
     const int chunks = (entries - 1) / span + 1;
-    head = blockIdx.x / chunks, first = blockIdx.x % chunks * span;
+    head = number / chunks, first = number % chunks * span;
     length = min(span, entries - first);
     source = (of_picks ? picks : sorted_rows) + i64(head) * entries + first;
   }
@@ -55,9 +55,11 @@ struct Chunk {
   __device__ int row(int i, int value) const {
     return of_picks && value >= 0 ? requests.row(query(i), value) : value;
   }
-  // The digit of each entry start + i * STEP, or a negative number where there is none.
-  template <int STEP, int COUNT>
-  __device__ __forceinline__ void read_digits(int start, int (&digits)[COUNT]) const {
+  // The digit of each entry start + i * step, or a negative number where there is none. Entries
+  // that are read for the `last_time` leave their room in L2 to the result.
+  template <int COUNT>
+  __device__ __forceinline__ void read_digits(int start, int step, bool last_time,
+                                              int (&digits)[COUNT]) const {
     const bool plain = !of_picks || !requests.request_of;
     int end = length;
     unsigned limit = requests.rows;
@@ -66,10 +68,13 @@ struct Chunk {
       limit = min(requests.blocks(0), requests.rows);
     }
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) digits[i] = i * STEP < end - start ? source[start + i * STEP] : -1;
+    for (int i = 0; i < COUNT; i++) {
+      const int* at = source + start + i * step;
+      digits[i] = i * step >= end - start ? -1 : last_time ? __ldcs(at) : *at;
+    }
     if (!plain) {
 #pragma unroll
-      for (int i = 0; i < COUNT; i++) digits[i] = row(start + i * STEP, digits[i]);
+      for (int i = 0; i < COUNT; i++) digits[i] = row(start + i * step, digits[i]);
     }
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
@@ -123,18 +128,18 @@ __global__ void __launch_bounds__(THREADS) count_digits(
     int rows, int table_size, int span, int shift, int mask, int digits, int* counts) {
   extern __shared__ int tally[];
   const Chunk chunk({cu_seqlens_q, cu_seqlens_k, request_of, row_table, block_size, rows, table_size},
-                    picks, sorted_rows, entries, topk, span, shift, mask);
-  for (int digit = threadIdx.x; digit < digits; digit += THREADS) tally[digit] = 0;
+                    picks, sorted_rows, entries, topk, span, shift, mask, blockIdx.x);
+  for (int digit = threadIdx.x; digit < digits; digit += blockDim.x) tally[digit] = 0;
   __syncthreads();
   int read[8];
-  for (int start = threadIdx.x; start < chunk.length; start += 8 * THREADS) {
-    chunk.read_digits<THREADS>(start, read);
+  for (int start = threadIdx.x; start < chunk.length; start += 8 * blockDim.x) {
+    chunk.read_digits(start, blockDim.x, false, read);
 #pragma unroll
     for (int digit : read)
       if (digit >= 0) atomicAdd(tally + digit, 1);
   }
   __syncthreads();
-  for (int digit = threadIdx.x; digit < digits; digit += THREADS)
+  for (int digit = threadIdx.x; digit < digits; digit += blockDim.x)
     counts[i64(blockIdx.x) * digits + digit] = tally[digit];
 }
 
@@ -207,8 +212,10 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   __shared__ int offsets[DIGITS];  // from a place in the ordered chunk to one in the result
   __shared__ Lanes kept[WAVES * ITEMS + 1];
 
+  const int number = gridDim.x - 1 - blockIdx.x;  // what was counted last is still in L2
   const Chunk chunk({cu_seqlens_q, cu_seqlens_k, request_of, row_table, block_size, rows, table_size},
-                    picks, sorted_rows, entries, topk, span, shift, mask);
+                    picks, sorted_rows, entries, topk, span, shift, mask, number);
+  const bool only_pass = chunk.of_picks && !rows_out;
   const int start = this_wave() * WAVE * ITEMS + this_lane();
   int* const items = reinterpret_cast<int*>(memory) + max(WAVES * DIGITS / 2, THREADS * ITEMS);
   const auto item = [&](int i) -> int& { return items[start + i * WAVE]; };
@@ -218,12 +225,12 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   for (int i = 0; i < 2 * PAIRS; i++) {
     const bool used = first_digit + i < digits;
     overall[i] = used ? totals[i64(chunk.head) * digits + first_digit + i] : 0;
-    earlier[i] = used ? counts[i64(blockIdx.x) * digits + first_digit + i] : 0;
+    earlier[i] = used ? counts[i64(number) * digits + first_digit + i] : 0;
   }
 #pragma unroll 1
   for (int first = 0; first < ITEMS; first += BATCH) {
     int read[BATCH];
-    chunk.read_digits<WAVE>(start + first * WAVE, read);
+    chunk.read_digits(start + first * WAVE, WAVE, only_pass, read);
 #pragma unroll
     for (int i = 0; i < BATCH; i++) item(first + i) = read[i];
   }
@@ -267,7 +274,6 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   }
   const Scan here = block_scan<THREADS>(here_sum), all = block_scan<THREADS>(overall_sum);
   int* head_row_ptr = row_ptr + chunk.head * (rows + i64(1));
-  const bool only_pass = chunk.of_picks && !rows_out;
   int place = here.before, row_start = all.before;
 #pragma unroll
   for (int i = 0; i < PAIRS; i++) {
