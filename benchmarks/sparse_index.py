@@ -26,8 +26,8 @@ def reverse_index(
         for schedule in (False, True)
     )
     print(
-        f"{heads} × {queries} | {keys or queries} | {requests} | {picks} | {sort:.0f} | {plain:.1f} | "
-        f"{sort / plain:.1f} | {full:.1f} | {sort / full:.1f}"
+        f"{heads} × {queries} | {keys or queries} | {requests} | {picks} | {sort:.0f} | "
+        f"{plain:.1f} | {sort / plain:.2f} | {full:.1f} | {sort / full:.2f}"
     )
 
 
