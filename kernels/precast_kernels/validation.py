@@ -1,4 +1,4 @@
-"""Checks of an operation's arguments. Each error names the argument."""
+"""Checks and conversions of an operation's arguments. Each error names the argument."""
 
 import numbers
 import operator
@@ -93,6 +93,25 @@ def real(name: str, value: float) -> float:
     if not isinstance(value, numbers.Real | torch.SymFloat):
         raise ArgumentTypeError(f"{name} must be a number, not {type(value).__name__}")
     return float(value)
+
+
+def number_or_tensor(name: str, value: float | Tensor) -> tuple[float, Tensor | None]:
+    """A number, or 1 and a tensor for the kernel to read, so that the host never waits for it."""
+    if isinstance(value, Tensor):
+        check_dtype(name, value, (torch.float32, torch.float64, torch.bfloat16, torch.float16))
+        if value.numel() != 1:
+            raise ArgumentValueError(f"{name} must have one element, not {list(value.shape)}")
+        if value.is_cpu and not torch.compiler.is_compiling():
+            return float(value), None
+        return 1.0, value.float()
+    return real(name, value), None
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """Contiguous and aligned for 16-byte loads: the tensor itself, or else a copy."""
+    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
 
 
 def _is_integer_on_host(value: object) -> bool:

@@ -11,7 +11,13 @@ from precast_kernels.binaries import library
 from precast_kernels.devices import runs_on_host
 from precast_kernels.fp4 import reference
 from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES, Format, as_bytes, get_format
-from precast_kernels.validation import check_dtype, check_one_device, check_shape, real
+from precast_kernels.validation import (
+    check_dtype,
+    check_one_device,
+    check_shape,
+    dense,
+    number_or_tensor,
+)
 
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
@@ -58,7 +64,7 @@ def quantize_mxfp4(x: Tensor) -> tuple[Tensor, Tensor]:
 def quantize_nvfp4(x: Tensor, global_scale: float | Tensor = 1.0) -> tuple[Tensor, Tensor]:
     """`x · global_scale` as packed values `[..., K/2]` and E4M3 scales `[..., K/16]`."""
     check_dtype("x", x, FLOATS)
-    number, tensor = factor_argument("global_scale", global_scale)
+    number, tensor = number_or_tensor("global_scale", global_scale)
     if not 0 < number < math.inf:
         raise ArgumentValueError(f"global_scale must be positive and finite, not {number}")
     packed, scales = _quantize(x, NVFP4.name, number, tensor)
@@ -102,22 +108,3 @@ def dequantize_fp4(
     if dtype not in (*FLOATS, torch.float64):
         raise ArgumentTypeError(f"dtype must be bfloat16, float16, float32 or float64, not {dtype}")
     return _dequantize(as_bytes(packed), as_bytes(scales), fp4_format, dtype)
-
-
-def factor_argument(name: str, value: float | Tensor) -> tuple[float, Tensor | None]:
-    """A number, or 1 and a tensor for the kernel to read, so that the host never waits for it."""
-    if isinstance(value, Tensor):
-        check_dtype(name, value, (*FLOATS, torch.float64))
-        if value.numel() != 1:
-            raise ArgumentValueError(f"{name} must have one element, not {list(value.shape)}")
-        if value.is_cpu and not torch.compiler.is_compiling():
-            return float(value), None
-        return 1.0, value.float()
-    return real(name, value), None
-
-
-def dense(tensor: Tensor) -> Tensor:
-    """Contiguous and aligned for 16-byte loads: the tensor itself, or else a copy."""
-    if tensor.is_contiguous() and tensor.data_ptr() % 16 == 0:
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)

@@ -6,10 +6,9 @@ import precast
 from precast_kernels.binaries import library
 from precast_kernels.devices import runs_on_host
 from precast_kernels.fp4 import reference
-from precast_kernels.fp4.convert import dense
 from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES, as_bytes
 from precast_kernels.fp4.layouts import Blocked, check_shuffled_shape, shuffled_scales_shape
-from precast_kernels.validation import check_dtype, check_shape
+from precast_kernels.validation import check_dtype, check_shape, dense
 
 
 def _empty_blocked(scales: Tensor) -> Tensor:

@@ -5,11 +5,16 @@ from torch import Tensor
 
 import precast
 from precast import ArgumentValueError
-from precast_kernels.fp4.convert import factor_argument
 from precast_kernels.fp4.formats import NVFP4, PACKED_DTYPES, as_bytes
 from precast_kernels.fp4.layouts import Blocked
 from precast_kernels.fp4_gemm.launch import Operand, Product, multiply
-from precast_kernels.validation import check_aligned, check_dtype, check_one_device, check_shape
+from precast_kernels.validation import (
+    check_aligned,
+    check_dtype,
+    check_one_device,
+    check_shape,
+    number_or_tensor,
+)
 
 
 def nvfp4_gemm(
@@ -35,7 +40,7 @@ def nvfp4_gemm(
         out = out.permute(1, 2, 0) if a.dim() == 3 else out
     check_dtype("out", out, (torch.float16, torch.bfloat16))
     a, b, sfa, sfb = (as_bytes(tensor) for tensor in (a, b, sfa, sfb))
-    _product(a, b, sfa, sfb, out, *factor_argument("alpha", alpha))
+    _product(a, b, sfa, sfb, out, *number_or_tensor("alpha", alpha))
     return out
 
 
