@@ -128,16 +128,17 @@ kernels:
               {TOKENS: 16, ROWS: 32, RESIDENT: 3, START_NS: 1700, STEP_NS: 110, warps: 4, stages: 2}
           32x128:
             constants:
-              {TOKENS: 32, ROWS: 128, START_NS: 2800, STEP_NS: 460, producers: 4, stages: 4, buffers: 4,
+              {TOKENS: 32, ROWS: 128, START_NS: 2800, STEP_NS: 460,
+               producers: 4, stages: 4, buffers: 4,
                <<: &clustered {RESIDENT: 1, MAX_SPLIT: 6, CLUSTERED: true}}
           64x128:
             constants:
-              {TOKENS: 64, ROWS: 128, START_NS: 3500, STEP_NS: 630, producers: 4, stages: 3, buffers: 4,
-               <<: *clustered}
+              {TOKENS: 64, ROWS: 128, START_NS: 3500, STEP_NS: 630,
+               producers: 4, stages: 3, buffers: 4, <<: *clustered}
           128x128:
             constants:
-              {TOKENS: 128, ROWS: 128, START_NS: 5000, STEP_NS: 900, producers: 4, stages: 2, buffers: 4,
-               <<: *clustered}
+              {TOKENS: 128, ROWS: 128, START_NS: 5000, STEP_NS: 900,
+               producers: 4, stages: 2, buffers: 4, <<: *clustered}
       - &gemm_hip
         targets: [gfx950]
         toolchain: hip
@@ -187,16 +188,16 @@ kernels:
               {TOKENS: 32, ROWS: 32, RESIDENT: 2, START_NS: 1900, STEP_NS: 310, warps: 4, stages: 2}
           32x192:
             constants:
-              {TOKENS: 32, ROWS: 192, START_NS: 2600, STEP_NS: 790, producers: 4, stages: 4, buffers: 4,
-               <<: *clustered}
+              {TOKENS: 32, ROWS: 192, START_NS: 2600, STEP_NS: 790,
+               producers: 4, stages: 4, buffers: 4, <<: *clustered}
           64x128:
             constants:
-              {TOKENS: 64, ROWS: 128, START_NS: 2400, STEP_NS: 870, producers: 8, stages: 4, buffers: 4,
-               <<: *clustered}
+              {TOKENS: 64, ROWS: 128, START_NS: 2400, STEP_NS: 870,
+               producers: 8, stages: 4, buffers: 4, <<: *clustered}
           128x128:
             constants:
-              {TOKENS: 128, ROWS: 128, START_NS: 4800, STEP_NS: 1150, producers: 8, stages: 2, buffers: 3,
-               <<: *clustered}
+              {TOKENS: 128, ROWS: 128, START_NS: 4800, STEP_NS: 1150,
+               producers: 8, stages: 2, buffers: 3, <<: *clustered}
       - <<: *gemm_hip
         constants: {INPUT: bf16, MAX_SPLIT: 4, RESIDENT: 2, START_NS: 2000}
       - <<: *gemm_triton

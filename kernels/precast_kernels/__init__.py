@@ -46,6 +46,8 @@ def register_operators() -> None:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "leaderboard":
+        return importlib.import_module(f"{__name__}.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

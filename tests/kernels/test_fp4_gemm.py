@@ -7,7 +7,6 @@ import torch
 
 import precast_kernels as pk
 from precast import Config
-from precast_kernels import leaderboard
 from precast_kernels.binaries import library
 from precast_kernels.fp4.layouts import Blocked
 from precast_kernels.fp4_gemm import mxfp4, nvfp4, reference
@@ -80,7 +79,7 @@ class TestMxfp4:
     def test_the_leaderboards_tuple(self, device):
         a, b_shuffle, b_scale_sh = fused_arguments(4, 32, 128, device)
         data = a.T.contiguous().T, None, None, b_shuffle.view(torch.float4_e2m1fn_x2), b_scale_sh
-        assert_agrees(leaderboard.mxfp4_mm(data), reference.mxfp4_gemm(a, b_shuffle, b_scale_sh))
+        assert_agrees(pk.leaderboard.mxfp4_mm(data), reference.mxfp4_gemm(a, b_shuffle, b_scale_sh))
 
 
 class TestNvfp4:
@@ -122,7 +121,7 @@ class TestNvfp4:
         a, b, sfa, sfb = nvfp4_arguments(130, 128, 256, 3, device)
         for scales in ([sfa.cpu(), sfb.cpu()], [None, None, blocked_view(sfa), blocked_view(sfb)]):
             c = torch.full((3, 130, 1), torch.nan, device=device).half().permute(1, 2, 0)
-            assert leaderboard.nvfp4_mm((a, b, *scales, c)) is c
+            assert pk.leaderboard.nvfp4_mm((a, b, *scales, c)) is c
             assert_agrees(c, reference.nvfp4_gemm(a, b, sfa, sfb, c))
 
 

@@ -149,7 +149,8 @@ __global__ void __launch_bounds__(THREADS) scan_chunks(
     int* __restrict__ counts, int* __restrict__ totals, int heads, int chunks, int digits) {
   constexpr int PARTS = THREADS / WIDTH, BATCH = 8;
   __shared__ int sums[PARTS][WIDTH];
-  const int tiles = (digits - 1) / WIDTH + 1, part = threadIdx.x / WIDTH, column = threadIdx.x % WIDTH;
+  const int tiles = (digits - 1) / WIDTH + 1;
+  const int part = threadIdx.x / WIDTH, column = threadIdx.x % WIDTH;
   const int head = blockIdx.x / tiles, digit = blockIdx.x % tiles * WIDTH + column;
   const int share = (chunks - 1) / PARTS + 1, first = part * share;
   const int length = digit < digits ? min(share, chunks - first) : 0;
@@ -326,7 +327,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT) scatter(
   } else if (rows_out) {
     write_each([&](int, int i, int to) {
       rows_out[base + to] = chunk.row(i, chunk.source[i]);
-      values_out[base + to] = chunk.of_picks ? value_of_pick(i) : sorted_values[base + chunk.first + i];
+      values_out[base + to] =
+          chunk.of_picks ? value_of_pick(i) : sorted_values[base + chunk.first + i];
     });
   } else {
     write_each([&](int at, int i, int to) {
@@ -381,12 +383,14 @@ __global__ void __launch_bounds__(THREADS) list_work(
   for (int i = threadIdx.x; i < begin; i += THREADS) done += items_of(i);
   done = block_scan<THREADS>(done).total;
   for (int first = begin; first < end; first += THREADS) {
-    const Scan items = block_scan<THREADS>(first + threadIdx.x < end ? items_of(first + threadIdx.x) : 0);
+    const Scan items =
+        block_scan<THREADS>(first + threadIdx.x < end ? items_of(first + threadIdx.x) : 0);
     first_item[threadIdx.x] = items.before;
     __syncthreads();
     for (int item = threadIdx.x; item < items.total; item += THREADS) {
       int owner = 0;
-      for (int step = THREADS / 2; step; step /= 2) owner += first_item[owner + step] <= item ? step : 0;
+      for (int step = THREADS / 2; step; step /= 2)
+        owner += first_item[owner + step] <= item ? step : 0;
       const int i = first + owner, row = i % rows, start = (item - first_item[owner]) * target;
       const int2 name = row_names ? row_names[row] : make_int2(0, row);
       int2* to = reinterpret_cast<int2*>(metadata + i64(done + item) * 6);
