@@ -150,7 +150,7 @@ kernels:
           16x16: {constants: {TOKENS: 16, ROWS: 16, WAVES: 1, STEP_NS: 110, RESIDENT: 8}}
           16x64: {constants: {TOKENS: 16, ROWS: 64, WAVES: 4, STEP_NS: 150}}
           16x128: {constants: {TOKENS: 16, ROWS: 128, WAVES: 4, STEP_NS: 220}}
-          32x32: {constants: {TOKENS: 32, ROWS: 32, WAVES: 1, STEP_NS: 190, RESIDENT: 8}}
+          32x32: {constants: {TOKENS: 32, ROWS: 32, WAVES: 1, STEP_NS: 140, RESIDENT: 8}}
           32x128: {constants: {TOKENS: 32, ROWS: 128, WAVES: 4, STEP_NS: 300}}
           32x192: {constants: {TOKENS: 32, ROWS: 192, WAVES: 6, STEP_NS: 425}}
       - &gemm_triton
