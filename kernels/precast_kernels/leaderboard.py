@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from precast import ArgumentValueError
-from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES
+from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES, as_bytes
 from precast_kernels.fp4_gemm.mxfp4 import mxfp4_gemm
 from precast_kernels.fp4_gemm.nvfp4 import nvfp4_gemm
 from precast_kernels.validation import check_dtype
@@ -20,7 +20,7 @@ def mxfp4_mm(data: Sequence[Tensor]) -> Tensor:
     check_dtype("a", a, (torch.bfloat16,))
     check_dtype("b_shuffle", b_shuffle, PACKED_DTYPES)
     check_dtype("b_scale_sh", b_scale_sh, MXFP4.scale_dtypes)
-    weights = [tensor.view(torch.uint8).contiguous() for tensor in (b_shuffle, b_scale_sh)]
+    weights = [as_bytes(tensor).contiguous() for tensor in (b_shuffle, b_scale_sh)]
     return mxfp4_gemm(a.contiguous(), *weights)
 
 

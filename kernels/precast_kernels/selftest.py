@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import precast_kernels as pk
 from precast import Library
 from precast_kernels.fp4 import reference as fp4
+from precast_kernels.fp4.convert import FLOATS
 from precast_kernels.fp4.formats import FORMATS, as_bytes
 from precast_kernels.fp4_gemm import mxfp4, nvfp4
 from precast_kernels.fp4_gemm import reference as gemm
@@ -25,8 +26,6 @@ from precast_kernels.sparse_index import reference as index
 from precast_kernels.sparse_index import samples as index_samples
 
 Cases = Iterator[tuple[str, Callable[[], None]]]
-
-_FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 
 def cases(library: Library, device: str) -> Cases:
@@ -45,9 +44,9 @@ def _formats(device: str) -> Cases:
         assert_close([as_bytes(t).cpu() for t in found], [as_bytes(t) for t in expected])
 
     x = torch.randn(48, 320) * torch.logspace(-3, 3, 48)[:, None]
-    for name, dtype in itertools.product(FORMATS, _FLOATS):
+    for name, dtype in itertools.product(FORMATS, FLOATS):
         yield f"quantize_{name} of {dtype}", partial(check, f"quantize_{name}", x.to(dtype))
-    for name, dtype in itertools.product(FORMATS, (*_FLOATS, torch.float64)):
+    for name, dtype in itertools.product(FORMATS, (*FLOATS, torch.float64)):
         parts = getattr(fp4, f"quantize_{name}")(x)
         call = partial(check, "dequantize_fp4", *parts, fp4_format=name, dtype=dtype)
         yield f"dequantize_fp4 of {name} to {dtype}", call

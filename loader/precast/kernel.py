@@ -119,12 +119,9 @@ class Kernel:
         if _watchers:
             _watchers[-1](record)
         function.run(Call(geometry, handle, values, pointers))
-        if (
-            isinstance(function, PackedFunction)
-            and not _watchers
-            and not self._shortcut_of.get(index)
-        ):
-            # Without torch's CUDA there is none yet, so each such call asks again.
+        if index in self._shortcut_of or _watchers or not isinstance(function, PackedFunction):
+            return
+        if torch_stream_getter():  # until torch's CUDA is up, there can be no shortcut
             self._shortcut_of[index] = make_shortcut(self.name, function, device)
             self._shortcuts = tuple(filter(None, list(self._shortcut_of.values())))
 
