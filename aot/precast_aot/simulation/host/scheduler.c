@@ -1,7 +1,8 @@
 // Runs a grid one block at a time, each thread as a fiber, and checks every access to memory.
 //
 // A wave runs alone until all its lanes wait at the block's barrier, and the order of the waves
-// alternates, so a kernel that lacks a barrier reads stale or poisoned memory.
+// alternates, so a kernel that lacks a barrier reads stale or poisoned memory. In every other
+// block the lanes run from the last, so the same goes for one that counts on their order.
 
 #include "machine.h"
 
@@ -110,9 +111,10 @@ static u64 next_group(const struct Thread* wave, int lanes) {
   return earliest;
 }
 
-static void run_wave(struct Thread* wave, int lanes) {
+static void run_wave(struct Thread* wave, int lanes, int backwards) {
   do {
-    for (int i = 0; i < lanes && !launch->fault; i++) {
+    for (int turn = 0; turn < lanes && !launch->fault; turn++) {
+      const int i = backwards ? lanes - 1 - turn : turn;
       if (wave[i].state != READY) continue;
       current = wave + i;
       __builtin_memcpy(precast_position.thread, current->index, sizeof current->index);
@@ -128,7 +130,7 @@ static void run_wave(struct Thread* wave, int lanes) {
   } while (offers.lanes);
 }
 
-static void run_block(int count, int backwards) {
+static void run_block(int count, int is_odd) {
   for (int i = 0; i < launch->shared_count; i++) {
     const struct Span span = launch->allowed[i];
     __builtin_memset((void*)span.start, 0xff, span.end - span.start);
@@ -142,10 +144,10 @@ static void run_block(int count, int backwards) {
         frame, READY, .index = {i % size[0], i / size[0] % size[1], i / size[0] / size[1]}};
   }
   const int waves = (count + PRECAST_WAVE - 1) / PRECAST_WAVE;
-  for (int waiting = 1; waiting && !launch->fault; backwards ^= 1) {
+  for (int waiting = 1, backwards = is_odd; waiting && !launch->fault; backwards ^= 1) {
     for (int w = 0; w < waves; w++) {
       const int first = (backwards ? waves - 1 - w : w) * PRECAST_WAVE;
-      run_wave(threads + first, count - first < PRECAST_WAVE ? count - first : PRECAST_WAVE);
+      run_wave(threads + first, count - first < PRECAST_WAVE ? count - first : PRECAST_WAVE, is_odd);
     }
     waiting = 0;
     for (int i = 0; i < count && !launch->fault; i++) {
