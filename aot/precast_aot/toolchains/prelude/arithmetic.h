@@ -90,6 +90,9 @@ PRECAST_BIT_CAST(__uint_as_float, unsigned, float)
 PRECAST_BIT_CAST(__double_as_longlong, double, long long)
 PRECAST_BIT_CAST(__longlong_as_double, long long, double)
 
+PRECAST_INLINE float nanf(const char*) { return __builtin_nanf(""); }
+PRECAST_INLINE double nan(const char*) { return __builtin_nan(""); }
+
 PRECAST_INLINE int __popc(unsigned x) { return __builtin_popcount(x); }
 PRECAST_INLINE int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 PRECAST_INLINE int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
@@ -99,6 +102,14 @@ PRECAST_INLINE int __ffsll(unsigned long long x) { return __builtin_ffsll(x); }
 PRECAST_INLINE unsigned __brev(unsigned x) { return __builtin_bitreverse32(x); }
 PRECAST_INLINE int __mulhi(int x, int y) { return (long long)x * y >> 32; }
 PRECAST_INLINE unsigned __umulhi(unsigned x, unsigned y) { return (unsigned long long)x * y >> 32; }
+PRECAST_INLINE int __dp4a(int x, int y, int sum) {
+  for (int i = 0; i < 32; i += 8) sum += (signed char)(x >> i) * (signed char)(y >> i);
+  return sum;
+}
+PRECAST_INLINE unsigned __dp4a(unsigned x, unsigned y, unsigned sum) {
+  for (int i = 0; i < 32; i += 8) sum += (x >> i & 255) * (y >> i & 255);
+  return sum;
+}
 PRECAST_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = (unsigned long long)high << 32 | low;
   unsigned result = 0;
