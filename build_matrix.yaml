@@ -129,16 +129,16 @@ kernels:
           32x128:
             constants:
               {TOKENS: 32, ROWS: 128, START_NS: 2800, STEP_NS: 460,
-               producers: 4, stages: 4, buffers: 4,
+               wideners: 4, stages: 4, buffers: 2,
                <<: &clustered {RESIDENT: 1, MAX_SPLIT: 6, CLUSTERED: true}}
           64x128:
             constants:
-              {TOKENS: 64, ROWS: 128, START_NS: 3500, STEP_NS: 630,
-               producers: 4, stages: 3, buffers: 4, <<: *clustered}
+              {TOKENS: 64, ROWS: 128, START_NS: 4000, STEP_NS: 505,
+               wideners: 8, stages: 4, buffers: 2, <<: *clustered}
           128x128:
             constants:
-              {TOKENS: 128, ROWS: 128, START_NS: 5000, STEP_NS: 900,
-               producers: 4, stages: 2, buffers: 4, <<: *clustered}
+              {TOKENS: 128, ROWS: 128, START_NS: 5000, STEP_NS: 760,
+               wideners: 8, stages: 2, buffers: 2, registers: 136, <<: *clustered}
       - &gemm_hip
         targets: [gfx950]
         toolchain: hip
@@ -177,9 +177,10 @@ kernels:
           8x32:
             constants:
               {TOKENS: 8, ROWS: 32, RESIDENT: 4, START_NS: 1600, STEP_NS: 150, warps: 4, stages: 2}
-          16x16:
+          16x32_split:
             constants:
-              {TOKENS: 16, ROWS: 16, RESIDENT: 1, START_NS: 1700, STEP_NS: 130, warps: 12, stages: 2}
+              {TOKENS: 16, ROWS: 32, RESIDENT: 1, START_NS: 2000, STEP_NS: 180,
+               MAX_SPLIT: 2, CLUSTERED: true, warps: 16, stages: 2}
           16x32:
             constants:
               {TOKENS: 16, ROWS: 32, RESIDENT: 3, START_NS: 1900, STEP_NS: 220, warps: 4, stages: 2}
@@ -188,16 +189,16 @@ kernels:
               {TOKENS: 32, ROWS: 32, RESIDENT: 2, START_NS: 1900, STEP_NS: 310, warps: 4, stages: 2}
           32x192:
             constants:
-              {TOKENS: 32, ROWS: 192, START_NS: 2600, STEP_NS: 790,
-               producers: 4, stages: 4, buffers: 4, <<: *clustered}
+              {TOKENS: 32, ROWS: 192, START_NS: 2600, STEP_NS: 660,
+               wideners: 4, stages: 4, buffers: 2, <<: *clustered}
           64x128:
             constants:
-              {TOKENS: 64, ROWS: 128, START_NS: 2400, STEP_NS: 870,
-               producers: 8, stages: 4, buffers: 4, <<: *clustered}
-          128x128:
+              {TOKENS: 64, ROWS: 128, START_NS: 3400, STEP_NS: 700,
+               wideners: 8, stages: 3, buffers: 2, <<: *clustered}
+          64x192:
             constants:
-              {TOKENS: 128, ROWS: 128, START_NS: 4800, STEP_NS: 1150,
-               producers: 8, stages: 2, buffers: 3, <<: *clustered}
+              {TOKENS: 64, ROWS: 192, START_NS: 3400, STEP_NS: 920,
+               wideners: 4, stages: 2, buffers: 2, <<: *clustered}
       - <<: *gemm_hip
         constants: {INPUT: bf16, MAX_SPLIT: 4, RESIDENT: 2, START_NS: 2000}
       - <<: *gemm_triton
@@ -217,6 +218,23 @@ kernels:
         constants: {<<: *prequant, FORMAT: nvfp4, NATIVE: false}
       - <<: *gemm_triton
         constants: {<<: *prequant, FORMAT: nvfp4}
+
+  nvfp4_gemv:
+    args: *gemm_args
+    axes: {dtype: [f16, bf16]}
+    exclude:
+      - {target: gfx950, reason: it has no instruction that looks bytes up by nibbles}
+    builds:
+      - toolchain: cuda
+        source: precast_kernels.fp4_gemm.vector:product<OUTPUT, ROWS, WARPS>
+        constants: {OUTPUT: $dtype, TOKENS: 1, WARPS: 8, RESIDENT: 32, DEPTH_UNIT: 1024}
+        # As many warps as make one wave of the grid.
+        block: >-
+          32 * min(max(RESIDENT * sm_count // max(tokens * cdiv(rows, ROWS) * planes, 1), 1),
+                   cdiv(depth, DEPTH_UNIT), WARPS)
+        grid: tokens * cdiv(rows, ROWS) * planes
+        configs:
+          1x4: {constants: {ROWS: 4, START_NS: 1200, STEP_NS: 10}}
 
   fp4_gemm_join:
     args:
@@ -361,6 +379,7 @@ kernels:
       cu_seqlens_q: i32*
       cu_seqlens_k: i32*
       request_of: &written {type: i32*, output: true}
+      shelves: {type: i32*, output: true, align: 8}
       row_table: *written
       row_names: &perhaps_written {type: i32*, output: true, optional: true}
       batch: i32
@@ -371,82 +390,107 @@ kernels:
     builds:
       - &csr
         toolchain: cuda
-        source: precast_kernels.sparse_index.csr:number_rows<THREADS>
+        source: precast_kernels.sparse_index.requests:number_rows<THREADS>
         constants: {THREADS: 256}
         block: THREADS
         grid: min(cdiv(max(queries, 32 * rows), THREADS), 4 * sm_count)
 
   csr_count:
     args:
-      <<: &chunk
-        picks: i32*
-        sorted_rows: &perhaps {type: i32*, optional: true}
-        cu_seqlens_q: i32*
-        cu_seqlens_k: i32*
+      <<: &picked_chunk
+        <<: &chunk
+          {source: i32*, heads: i32, entries: i32, span: i32, shift: i32, mask: u32, digits: i32}
+        cu_seqlens_q: &perhaps {type: i32*, optional: true}
+        cu_seqlens_k: *perhaps
         request_of: *perhaps
+        shelves: {type: i32*, optional: true, align: 8}
         row_table: *perhaps
-        heads: i32
-        entries: i32
-        topk: i32
         block_size: i32
         rows: i32
-        table_size: i32
-        span: i32
-        shift: i32
-        mask: i32
-        digits: i32
+        topk: i32
+        topk_inverse: u32
+        slot_bits: i32
       counts: *written
     builds:
       - <<: *csr
-        source: precast_kernels.sparse_index.csr:count_digits<THREADS>
-        constants: {THREADS: 1024}
-        block: min(THREADS, 64 * cdiv(span, 512))
+        source: precast_kernels.sparse_index.count:count_digits<THREADS>
+        constants: {THREADS: 512}
         grid: heads * cdiv(entries, span)
-        shared: 4 * digits
+        shared: 4 * (digits + digits // 32 + 1)
 
   csr_scan:
     args: {counts: *written, totals: *written, heads: i32, chunks: i32, digits: i32}
+    axes: {many_chunks: [false, true]}
     builds:
-      - <<: *csr
-        source: precast_kernels.sparse_index.csr:scan_chunks<THREADS, WIDTH>
+      - &scan
+        <<: *csr
+        when: {many_chunks: false}
+        source: precast_kernels.sparse_index.count:scan_chunks<THREADS, WIDTH>
         constants: {THREADS: 512, WIDTH: 16}
         grid: heads * cdiv(digits, WIDTH)
+      - <<: *scan
+        when: {many_chunks: true}
+        constants: {THREADS: 1024, WIDTH: 4}
 
   csr_scatter:
     args:
-      <<: *chunk
+      <<: *picked_chunk
       counts: i32*
       totals: i32*
-      sorted_values: *perhaps
-      rows_out: *perhaps_written
-      values_out: *perhaps_written
-      queries_out: *perhaps_written
-      row_ptr: *written
+      starts: *written
+      source_values: *perhaps
+      value_bits: i32
+      is_last: i32
+      prefetches: i32
+      first_out: *written
+      second_out: *perhaps_written
       split_counts: *perhaps_written
+    axes: {several: [false, true]}
     builds:
       - &scatter
         <<: *csr
-        targets: [sm90, sm100, sm103]
-        source: precast_kernels.sparse_index.csr:scatter<THREADS, ITEMS, DIGITS, RESIDENT>
+        targets: [sm90, gfx950]
+        when: {several: false}
+        source: precast_kernels.sparse_index.scatter:scatter<THREADS, ITEMS, DIGITS, RESIDENT, SEVERAL>
+        constants: {SEVERAL: $several}
         grid: heads * cdiv(entries, span)
-        shared: max(THREADS // 32 * DIGITS * 2, THREADS * ITEMS * 4) + THREADS * ITEMS * 4
-        configs: &scatter_tiles
-          digits512: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 512, RESIDENT: 4}}
-          digits1024: {constants: {THREADS: 256, ITEMS: 16, DIGITS: 1024, RESIDENT: 3}}
-          digits3072: {constants: {THREADS: 512, ITEMS: 48, DIGITS: 3072, RESIDENT: 1}}
+        shared: 16 + max(THREADS // 16 * (DIGITS * 33 // 32 + 32), 4 * THREADS * ITEMS)
+        configs:  # digits x entries
+          <<: &short_chunks
+            512x4096: {constants: {DIGITS: 512, THREADS: 256, ITEMS: 16, RESIDENT: 4}}
+            3072x8192: {constants: {DIGITS: 3072, THREADS: 256, ITEMS: 32, RESIDENT: 2}}
+          1024x16384: {constants: {DIGITS: 1024, THREADS: 512, ITEMS: 32, RESIDENT: 2}}
+          3072x24576: &longest_chunk {constants: {DIGITS: 3072, THREADS: 512, ITEMS: 48, RESIDENT: 1}}
       - <<: *scatter
-        targets: [sm120, gfx950]  # with less shared memory
+        targets: [sm100, sm103]  # where 1024x16384 would spill
         configs:
-          <<: *scatter_tiles
-          digits3072: {constants: {THREADS: 256, ITEMS: 24, DIGITS: 3072, RESIDENT: 1}}
+          <<: *short_chunks
+          1024x12288: &middle_chunk {constants: {DIGITS: 1024, THREADS: 512, ITEMS: 24, RESIDENT: 2}}
+          3072x24576: *longest_chunk
+      - <<: *scatter
+        targets: [sm120]  # which also has less shared memory
+        configs: {<<: *short_chunks, 1024x12288: *middle_chunk}
+      - <<: *scatter
+        targets: [sm90, sm100, sm103, sm120, gfx950]
+        when: {several: true}
+        shared: 16 + 8 * THREADS * ITEMS
+        configs:
+          1024x8192: {constants: {DIGITS: 1024, THREADS: 256, ITEMS: 32, RESIDENT: 3}}
 
-  csr_start_empty_rows:
-    args: {row_ptr: *written, heads: i32, rows: i32}
+  csr_refine_starts:
+    args:
+      <<: *chunk
+      counts: i32*
+      digit_starts: i32*
+      low_starts: i32*
+      lows: i32
+      starts: *written
+      size: i32
     builds:
       - <<: *csr
-        source: precast_kernels.sparse_index.csr:start_empty_rows<THREADS>
-        constants: {THREADS: 1024}
-        grid: heads
+        source: precast_kernels.sparse_index.count:refine_starts<THREADS>
+        grid: heads * lows
+        shared: 4 * (digits + digits // 32 + 1)
 
   csr_list_work:
     args:
@@ -459,7 +503,7 @@ kernels:
       target: i32
     builds:
       - <<: *csr
-        source: precast_kernels.sparse_index.csr:list_work<THREADS>
+        source: precast_kernels.sparse_index.schedule:list_work<THREADS>
         constants: {THREADS: 512}
         grid: min(cdiv(heads * rows, THREADS), 64)
 

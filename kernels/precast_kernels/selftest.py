@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 import precast_kernels as pk
 from precast import Library
+from precast_kernels.binaries import library
 from precast_kernels.fp4 import reference as fp4
 from precast_kernels.fp4.convert import FLOATS
 from precast_kernels.fp4.formats import FORMATS, as_bytes
@@ -28,7 +29,7 @@ from precast_kernels.sparse_index import samples as index_samples
 Cases = Iterator[tuple[str, Callable[[], None]]]
 
 
-def cases(library: Library, device: str) -> Cases:
+def cases(_: Library, device: str) -> Cases:
     torch.manual_seed(0)
     for group in (_formats, _products, _indexer, _sparse_index, _sol_attn):
         yield from group(device)
@@ -78,7 +79,7 @@ def _products(device: str) -> Cases:
     for product, exact in products:
         for config in product.configs():
             for split in splits(product.shape, config)[:2]:
-                name = f"{product.kernel} to {product.out.dtype}, tile {config.name}, split {split}"
+                name = f"{product.kernels[0]} to {product.out.dtype}, {config.name}, split {split}"
                 yield name, partial(check, product, plan_of(config, split), exact)
 
 
@@ -107,9 +108,15 @@ def _sparse_index(device: str) -> Cases:
         assert_close(pk.sparse_topk_select(scores, 16), index.sparse_topk_select(scores, 16))
 
     yield "sparse_topk_select", top_k
-    for rows in (300, 900, 2500, 5000):  # each tile of the sort, and then two passes
+    for rows in (300, 5000):  # the second takes two passes
         call = index_samples.sample_call([(600, 16 * rows - 32), (90, 32)], device=device)
         yield f"build_k2q_csr, {rows} rows", partial(index_samples.check_call, call)
+    for widths in ([9], [4, 5]):
+        gpu = library().device(torch.device(device))
+        for config in library().configs("csr_scatter", gpu, several=len(widths) > 1):
+            check = partial(index_samples.check_passes, config, widths)
+            yield f"sorting by {widths} bits in {config.name}", partial(check, None, device)
+    yield "sorting in many chunks", partial(check, 8, device)
 
 
 def _sol_attn(device: str) -> Cases:

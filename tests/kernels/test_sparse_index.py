@@ -1,6 +1,7 @@
 """Top-k and the reverse index against their references. tests/gpu runs the classes again."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -29,6 +30,18 @@ def check_topk(scores, topk, **options):
 def check(call):
     with poisoned():
         check_call(call)
+
+
+def scatter_configs(device, widths):
+    return library().configs("csr_scatter", library().device(device), several=len(widths) > 1)
+
+
+def force_plan(monkeypatch, widths, config, packed=True, **changes):
+    def choose(lib, device, sizes):
+        passes = plan.plan_with(sizes, widths, 1, [config]).passes
+        return plan.Plan(tuple(replace(step, **changes) for step in passes), packed)
+
+    monkeypatch.setattr(csr, "_plan", choose)
 
 
 class TestTopK:
@@ -116,17 +129,20 @@ class TestReverseIndex:
             }
         )
 
-    @pytest.mark.parametrize("lengths", [[(5000, 500)], [(2600, 4000), (2500, 70_000)]])
-    def test_every_config_in_one_pass_and_in_several(self, device, monkeypatch, lengths):
+    @pytest.mark.parametrize("lengths", [[(5000, 500)], [(2600, 200), (2500, 300)]])
+    @pytest.mark.parametrize("widths", [[9], [4, 5]])
+    def test_every_config(self, device, monkeypatch, lengths, widths):
         call = sample_call(lengths, heads=1, topk=5, block_size=1, device=device)
-        for config in library().configs("csr_scatter", library().device(device)):
-            monkeypatch.setattr(csr, "_plan", lambda _, __, *a, c=config: plan.plan_with(c, *a))
+        for config in scatter_configs(device, widths):
+            force_plan(monkeypatch, widths, config)
             check(call)
 
-    def test_three_passes(self, device, monkeypatch):
-        passes = (plan.Pass(0, 3, 4), plan.Pass(2, 7, 8), plan.Pass(5, 15, 16))
-        monkeypatch.setattr(csr, "_plan", lambda *_: plan.Plan("digits512", 400, passes))
-        check(sample_call([(300, 300), (90, 200)], block_size=1, device=device))
+    @pytest.mark.parametrize("packed", [True, False])
+    @pytest.mark.parametrize("widths", [[5, 4], [2, 3, 4], [1, 3, 2, 3]])
+    @pytest.mark.parametrize("strays", [True, False])
+    def test_several_passes(self, device, monkeypatch, widths, packed, strays):
+        force_plan(monkeypatch, widths, scatter_configs(device, widths)[0], packed=packed, span=400)
+        check(sample_call([(300, 300), (100, 200)], block_size=1, strays=strays, device=device))
 
     @pytest.mark.parametrize("keys", [100, 200_000])
     def test_every_query_picks_one_block(self, device, keys):

@@ -28,7 +28,7 @@ class Operand:
 class Product:
     """`out[plane, token, row] = alpha · x[plane, token] · w[plane, row]`, with `out` dense."""
 
-    kernel: str
+    kernels: tuple[str, ...]  # with the same arguments. A GPU may have only the first.
     x: Operand
     w: Operand
     depth: int
@@ -49,7 +49,8 @@ class Product:
         return replace(self, x=self.w, w=self.x, out_strides=self.out_strides[::-1])
 
     def configs(self) -> list[Config]:
-        return library().configs(self.kernel, library().device(self.out), dtype=self.out.dtype)
+        choices = _choices(library(), library().device(self.out), self.kernels, self.out.dtype)
+        return [config for _, config in choices.values()]
 
 
 def multiply(product: Product, plan: Plan | None = None) -> Tensor:
@@ -57,11 +58,12 @@ def multiply(product: Product, plan: Plan | None = None) -> Tensor:
     device = lib.device(out, "the operands")
     if out.numel() == 0 or product.depth == 0:
         return out.zero_()
-    plan = plan or _plan(lib, device, product.kernel, out.dtype, product.shape)
+    plan = plan or _plan(lib, device, product.kernels, out.dtype, product.shape)
     partials = None
     if plan.needs_join:
         partials = out.new_empty((plan.split, out.numel()), dtype=torch.float32)
-    lib.kernel(product.kernel, config=plan.config, dtype=out.dtype)(
+    kernel, _ = _choices(lib, device, product.kernels, out.dtype)[plan.config]
+    lib.kernel(kernel, config=plan.config, dtype=out.dtype)(
         *(x.values, x.scales, w.values, w.scales, out, partials),
         *(product.alpha_tensor, product.alpha),
         *(x.count, w.count, product.depth, product.planes, plan.split),
@@ -76,5 +78,15 @@ def multiply(product: Product, plan: Plan | None = None) -> Tensor:
 
 
 @functools.lru_cache(maxsize=4096)
-def _plan(lib: Library, device: Device, kernel: str, dtype: Any, shape: Shape) -> Plan:
-    return choose_plan(shape, device.sm_count, lib.configs(kernel, device, dtype=dtype))
+def _plan(lib: Library, device: Device, kernels: tuple[str, ...], dtype: Any, shape: Shape) -> Plan:
+    configs = [config for _, config in _choices(lib, device, kernels, dtype).values()]
+    return choose_plan(shape, device.sm_count, configs)
+
+
+@functools.lru_cache(maxsize=64)
+def _choices(
+    lib: Library, device: Device, kernels: tuple[str, ...], dtype: Any
+) -> dict[str, tuple[str, Config]]:
+    """Each config with its kernel, by the config's name."""
+    built = [kernels[0], *(k for k in kernels[1:] if lib.select(k, device, dtype=dtype).record)]
+    return {c.name: (k, c) for k in built for c in lib.configs(k, device, dtype=dtype)}

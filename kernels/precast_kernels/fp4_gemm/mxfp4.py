@@ -39,7 +39,7 @@ def describe_fused(a: Tensor, b_shuffle: Tensor, b_scale_sh: Tensor) -> Product:
         )
     check_one_device(a=a, b_shuffle=b_shuffle, b_scale_sh=b_scale_sh)
     x, w = Operand(a, None, a.shape[0]), Operand(b_shuffle, b_scale_sh, rows, 0, (0, groups, 1))
-    return Product("mxfp4_gemm", x, w, depth, a.new_empty((x.count, rows)), (rows, 1))
+    return Product(("mxfp4_gemm",), x, w, depth, a.new_empty((x.count, rows)), (rows, 1))
 
 
 @precast.operator("precast::mxfp4_gemm", fake=lambda *args: describe_fused(*args).out)
@@ -70,7 +70,7 @@ def describe_prequant(a_q: Tensor, a_scale: Tensor, b_q: Tensor, b_scale: Tensor
     x = Operand(a_q, a_scale, tokens, 0, (0, *a_scale.stride()))
     w = Operand(b_q, b_scale, rows, 0, (0, *b_scale.stride()))
     out = a_q.new_empty((tokens, rows), dtype=torch.bfloat16)
-    return Product("mxfp4_gemm_prequant", x, w, depth, out, (rows, 1))
+    return Product(("mxfp4_gemm_prequant",), x, w, depth, out, (rows, 1))
 
 
 @precast.operator("precast::mxfp4_gemm_prequant", fake=lambda *args: describe_prequant(*args).out)

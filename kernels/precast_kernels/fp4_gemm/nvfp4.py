@@ -16,6 +16,8 @@ from precast_kernels.validation import (
     number_or_tensor,
 )
 
+KERNELS = "nvfp4_gemm", "nvfp4_gemv"
+
 
 def nvfp4_gemm(
     a: Tensor,
@@ -79,7 +81,7 @@ def describe(
     check_aligned(a=a, b=b)
     x, w = _operand("sfa", a, sfa, count), _operand("sfb", b, sfb, columns)
     return Product(
-        "nvfp4_gemm", x, w, 2 * width, out, (columns, 1), (*planes, 1)[0], alpha, alpha_tensor
+        KERNELS, x, w, 2 * width, out, (columns, 1), (*planes, 1)[0], alpha, alpha_tensor
     )
 
 

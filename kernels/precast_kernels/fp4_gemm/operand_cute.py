@@ -9,11 +9,11 @@ comes out as zero.
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Int64, Uint32, cute
+from cutlass import Int64, cute
 
+from precast_kernels.fp4_gemm.chunk_cute import read_bf16, read_chunk, widen
 from precast_kernels.hopper import ptx
 from precast_kernels.hopper.rounding import round_to_mxfp4
-from precast_kernels.hopper.widening import widen_mxfp4, widen_nvfp4_to_f16
 
 
 class Operand(NamedTuple):
@@ -26,6 +26,26 @@ class Operand(NamedTuple):
     scale_row_stride: Any  # of 128 rows, if `blocked`
     scale_group_stride: Any
     blocked: Any
+
+    def word_stride(self) -> Any:
+        """From one scale to the fourth after it."""
+        return Int64(cutlass.select_(self.blocked != 0, Int64(512), 4 * self.scale_group_stride))
+
+    def scale_pitch(self) -> Any:
+        """From one row's scales to the next's, within 32 rows."""
+        return Int64(cutlass.select_(self.blocked != 0, Int64(16), self.scale_row_stride))
+
+    def scale_address(self, plane: Any, row: Any, word: Any) -> Any:
+        tiled = (row >> 7) * self.scale_row_stride + ((row & 31) * 16 + (row >> 5 & 3) * 4)
+        start = Int64(cutlass.select_(self.blocked != 0, tiled, row * self.scale_row_stride))
+        start += plane * self.scale_plane_stride + word * self.word_stride()
+        return self.scales.toint() + start
+
+    def has_words(self, groups_per_chunk: int) -> Any:
+        """Whether each four scales of a row can be copied as one."""
+        pitch, groups = self.scale_pitch(), self.chunks * groups_per_chunk
+        strays = self.scales.toint() | self.scale_plane_stride | groups | pitch
+        return (self.scale_group_stride - 1) | strays & 3 | pitch >> 26 == 0
 
 
 class Cursor(NamedTuple):
@@ -52,15 +72,8 @@ class Packed:
     def cursor(self, side: Operand, plane: Any, top: Any) -> Cursor:
         lane = cute.arch.lane_idx()
         values = plane * side.plane_stride + (Int64(top + lane // 8) * side.chunks + lane % 8) * 16
-        row = top + lane // 4
-        tiled = (row >> 7) * side.scale_row_stride + ((row & 31) * 16 + (row >> 5 & 3) * 4)
-        scales = Int64(cutlass.select_(side.blocked != 0, tiled, row * side.scale_row_stride))
-        scales += plane * side.scale_plane_stride + lane % 4 * self.word_stride(side)
-        return Cursor(top, side.values.toint() + values, side.scales.toint() + scales)
-
-    def word_stride(self, side: Operand) -> Any:
-        """From one scale to the fourth after it."""
-        return Int64(cutlass.select_(side.blocked != 0, Int64(512), 4 * side.scale_group_stride))
+        scales = side.scale_address(plane, top + lane // 4, lane % 4)
+        return Cursor(top, side.values.toint() + values, scales)
 
     def place(self, row: Any, chunk: Any) -> Any:
         """Swizzled, so that the lanes that read together hit different banks."""
@@ -80,10 +93,9 @@ class Packed:
         """A row's lanes take four of its scales each: as a word, if they make one."""
         lane, per_chunk = cute.arch.lane_idx(), self.groups_per_chunk
         left = cutlass.min(side.chunks - 8 * stage, 8) * per_chunk - lane % 4 * 4
-        start = cursor.scales + 2 * stage * per_chunk * self.word_stride(side)
-        pitch = Int64(cutlass.select_(side.blocked != 0, Int64(16), side.scale_row_stride))
-        strays = side.scales.toint() | side.scale_plane_stride | side.chunks * per_chunk | pitch
-        if (side.scale_group_stride - 1) | strays & 3 | pitch >> 31 == 0:
+        start = cursor.scales + 2 * stage * per_chunk * side.word_stride()
+        pitch = side.scale_pitch()
+        if side.has_words(per_chunk):
             rows = _rows_left(side, cursor.top + lane // 4, left > 0)
             for i in cutlass.range_constexpr(self.octets):
                 ptx.copy_row_async(to + i * self.octet_bytes, start, 8 * i, rows, pitch, 4)
@@ -94,15 +106,14 @@ class Packed:
                 value = ptx.load_byte(start + row * pitch + byte * side.scale_group_stride, inside)
                 ptx.store_shared(to + n // 4 * self.octet_bytes + byte, value, "u8")
 
-    def read(self, cursor: Cursor, stage: Any, step: int, at: Any, octet: int) -> list[Any]:
-        """The sixteen pairs of the lane's chunk, in that step of the stage."""
+    def read(
+        self, cursor: Cursor, stage: Any, step: int, at: Any, octets: range
+    ) -> list[list[Any]]:
+        """For each octet, the sixteen pairs of the lane's chunk in that step of the stage."""
         row, chunk = cute.arch.lane_idx() // 4, 4 * step + cute.arch.lane_idx() % 4
-        at += octet * self.octet_bytes
-        words = ptx.load_shared_16_bytes(at + self.place(row, chunk))
-        scales = at + 1024 + row * 16 + chunk * self.groups_per_chunk
-        if self.format == "nvfp4":
-            return widen_nvfp4_to_f16(words, ptx.load_shared(scales, "u16"))
-        return widen_mxfp4(words, ptx.load_shared(scales, "u8"))
+        values, scales = self.place(row, chunk), 1024 + row * 16 + chunk * self.groups_per_chunk
+        starts = [at + octet * self.octet_bytes for octet in octets]
+        return widen(self.format, [read_chunk(self.format, s + values, s + scales) for s in starts])
 
 
 class Shuffled:
@@ -138,12 +149,18 @@ class Shuffled:
         scales = cursor.scales + Int64(stage >> 1) * 256
         ptx.copy_row_async(to + 512 * self.octets + 8 * lane, scales, 0, rows, 0, 8)
 
-    def read(self, cursor: Cursor, stage: Any, step: int, at: Any, octet: int) -> list[Any]:
+    def read(
+        self, cursor: Cursor, stage: Any, step: int, at: Any, octets: range
+    ) -> list[list[Any]]:
         row, chunk = cute.arch.lane_idx() // 4, cute.arch.lane_idx() % 4
-        words = ptx.load_shared_16_bytes(at + 512 * octet + self.place(row, chunk))
-        word = at + 512 * self.octets + 64 * chunk + 4 * row + 2 * (stage & 1)
-        byte = cursor.top >> 4 & 1 if self.octets == 2 else octet // 2
-        return widen_mxfp4(words, ptx.load_shared(word + byte + octet % 2 * 32, "u8"))
+        values = at + self.place(row, chunk)
+        scales = at + 512 * self.octets + 64 * chunk + 4 * row + 2 * (stage & 1)
+        if self.octets == 2:
+            scales += cursor.top >> 4 & 1
+        return widen(
+            "mxfp4",
+            [read_chunk("mxfp4", values + 512 * i, scales + i // 2 + i % 2 * 32) for i in octets],
+        )
 
 
 class Unquantized:
@@ -171,16 +188,12 @@ class Unquantized:
         for row in range(0, 8 * self.octets, 2):
             ptx.copy_row_async(at + 256 * row, start, row, rows, side.chunks * 64, 16)
 
-    def read(self, cursor: Cursor, stage: Any, step: int, at: Any, octet: int) -> list[Any]:
-        lane, pairs = cute.arch.lane_idx(), cute.make_rmem_tensor(16, Uint32)
-        for piece in range(4):
-            place = self.place(lane // 4, lane % 4 * 4 + piece)
-            words = ptx.load_shared_16_bytes(at + place + octet * 8 * 256)
-            for i in range(4):  # into the order of widening.py
-                selector = 0x7632 if i % 2 else 0x5410
-                pairs[4 * piece + i] = ptx.permute_bytes(words[i // 2], words[i // 2 + 2], selector)
-        round_to_mxfp4(pairs)
-        return [pairs[i] for i in range(16)]
+    def read(
+        self, cursor: Cursor, stage: Any, step: int, at: Any, octets: range
+    ) -> list[list[Any]]:
+        lane = cute.arch.lane_idx()
+        pieces = [at + self.place(lane // 4, lane % 4 * 4 + i) for i in range(4)]
+        return round_to_mxfp4([read_bf16([p + 2048 * octet for p in pieces]) for octet in octets])
 
 
 def _rows_left(side: Operand, row: Any, is_within_k: Any) -> Any:

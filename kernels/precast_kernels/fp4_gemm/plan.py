@@ -4,7 +4,7 @@ The smaller side of a product is its tokens, and the other its rows of weights. 
 constants say what the planner needs: a tile's `TOKENS` and `ROWS`, how many tiles are `RESIDENT`
 on an SM at once, the `START_NS` that a wave of tiles takes whatever K is, and the `STEP_NS` that an
 SM spends on 128 of a tile's K. It may have a `MAX_SPLIT`; if `CLUSTERED`, the parts of a split are
-added within the launch.
+added within the launch. With a `DEPTH_UNIT`, K takes as long as the next multiple of that.
 """
 
 from collections.abc import Sequence
@@ -53,7 +53,8 @@ def estimate_ns(shape: Shape, sm_count: int, config: Config, split: int) -> floa
     if tile.get("CLUSTERED") and split > 2:
         sm_count = max(int(sm_count * _CLUSTER_SHARE), 1)
     on_an_sm = cdiv(tiles * split, sm_count)
-    waves, steps = cdiv(on_an_sm, tile["RESIDENT"]), 2 * cdiv(shape.depth, PART_UNIT * split)
+    unit = tile.get("DEPTH_UNIT", PART_UNIT)
+    waves, steps = cdiv(on_an_sm, tile["RESIDENT"]), unit // 128 * cdiv(shape.depth, unit * split)
     time: float = waves * tile["START_NS"] + on_an_sm * steps * tile["STEP_NS"]
     if split == 1:
         return time

@@ -17,7 +17,11 @@ class Product:
     ) -> None:  # fmt: skip
         self.tiling, self.resident = Tiling(FORMAT, FUSED, TOKENS, ROWS), RESIDENT
         self.clustered = CLUSTERED
-        self.device = (WideKernel if CLUSTERED else NarrowKernel)(self.tiling, **tuning)
+        if (8 if CLUSTERED else 1) < MAX_SPLIT:
+            raise ValueError("a split is a cluster of at most 8 blocks, and needs CLUSTERED")
+        self.device = (WideKernel if "wideners" in tuning else NarrowKernel)(
+            self.tiling, MAX_SPLIT, **tuning
+        )
 
     @cute.jit
     def __call__(
@@ -27,16 +31,18 @@ class Product:
         xs_blocked: Any, w_plane_stride: Any, ws_plane_stride: Any, ws_row_stride: Any,
         ws_group_stride: Any, ws_blocked: Any, token_stride: Any, row_stride: Any, stream: Any,
     ) -> None:  # fmt: skip
+        token_tiles = cute.ceil_div(tokens, self.tiling.tokens)
+        row_tiles = cute.ceil_div(rows, self.tiling.rows)
         arguments = Arguments(
             Operand(x, x_scales, tokens, depth // 32, x_plane_stride,
                     xs_plane_stride, xs_row_stride, xs_group_stride, xs_blocked),
             Operand(w, w_scales, rows, depth // 32, w_plane_stride,
                     ws_plane_stride, ws_row_stride, ws_group_stride, ws_blocked),
-            out, alpha_tensor, alpha, token_stride, row_stride, split,
+            out, alpha_tensor, alpha, token_stride, row_stride, planes, split,
+            cute.FastDivmodDivisor(token_tiles), cute.FastDivmodDivisor(row_tiles),
         )  # fmt: skip
-        tiles = cute.ceil_div(tokens, self.tiling.tokens) * cute.ceil_div(rows, self.tiling.rows)
-        self.device.kernel(arguments).launch(
-            grid=[split * tiles * planes],
+        self.device.bind(arguments).launch(
+            grid=[split * token_tiles * row_tiles * planes],
             block=[self.device.threads],
             cluster=self.cluster(split),
             stream=stream,

@@ -1,187 +1,218 @@
 """The Hopper product for many tokens, on wgmma.
 
-Producer warps widen the tokens into a ring in shared memory, as wgmma's B. Each consumer warpgroup
-widens its 64 rows of weights into registers, as A, while its product of the step before runs. Every
-warp brings in its own packed bytes, some steps ahead. The blocks that split K form a cluster, and
-add their parts in order through each other's shared memory.
+Two loader warps for each operand keep a ring of its stages full. Wideners turn the tokens into a
+third ring, as wgmma's B. Each consumer warpgroup widens its 64 rows of weights into registers, as
+A, half a step at a time while the half before is being multiplied.
+
+A running wgmma takes about half of an SM's issue slots, so each other instruction adds to the time.
+Wideners copy nothing themselves, since their fence would wait for the copies.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Float32, Int32, Int64, Uint32, cute
+from cutlass import Float32, Int32, cute
+from cutlass.cute.nvgpu import cpasync
 
-from precast_kernels.fp4_gemm.operand_cute import Cursor, Operand
+from precast_kernels.fp4_gemm.chunk_cute import Chunk, widen
+from precast_kernels.fp4_gemm.operand_cute import Operand
+from precast_kernels.fp4_gemm.ring_cute import Ring, Turn, first_turn, lay_out
+from precast_kernels.fp4_gemm.stage_cute import LOADERS, Packed, Shuffled, Unquantized
+from precast_kernels.fp4_gemm.sums_cute import Sums, row_of
 from precast_kernels.fp4_gemm.tile_cute import Arguments, Tile, Tiling
-from precast_kernels.hopper import ptx, wgmma
+from precast_kernels.hopper import ptx, tma, wgmma
 
 OCTET_BYTES = 8 * 128 * 2  # a step of eight tokens, widened
-RUNS_AT_ONCE = 4  # so that the reads from other blocks overlap
+LOADER_REGISTERS = 40
+
+
+class Task(NamedTuple):
+    """A block's tile, its stages of K, and the start of its memory."""
+
+    tile: Tile
+    part: Any
+    begin: Any
+    end: Any
+    base: Any
 
 
 class Feed:
-    """One warp's ring of packed octets."""
+    """One operand's ring, and the warps that fill it."""
 
-    def __init__(self, reader: Any, stages: int) -> None:
-        self.reader, self.stages, self.size = reader, stages, stages * reader.size
-
-    def slot(self, ring: Any, stage: Any) -> Any:
-        return ring + Int32(Uint32(stage) % self.stages) * self.reader.size
+    def __init__(self, stage: Any, slots: int) -> None:
+        self.stage, self.ring = stage, Ring(slots, stage.size)
 
     @cute.jit
-    def advance(self, side: Operand, cursor: Cursor, ring: Any, stage: Any, end: Any) -> None:
-        """Requests a later stage, and waits for this one."""
-        cute.arch.sync_warp()
-        coming = stage + self.stages - 1
-        if coming < end:
-            self.reader.request(side, cursor, coming, self.slot(ring, coming))
-        cute.arch.cp_async_commit_group()
-        cute.arch.cp_async_wait_group(self.stages - 1)
-        cute.arch.sync_warp()
-
-    def read(self, cursor: Cursor, ring: Any, stage: Any, step: int) -> list[list[Any]]:
-        slot = self.slot(ring, stage)
-        return [self.reader.read(cursor, stage, step, slot, i) for i in range(self.reader.octets)]
+    def run(self, side: Operand, source: tma.Source, task: Task, top: Any, thread: Any) -> None:
+        cpasync.prefetch_descriptor(source.atom)
+        cursor, turn = self.stage.find_scales(side, task.tile.plane, top, thread), first_turn()
+        is_first = cute.arch.make_warp_uniform(thread // 32) == 0
+        cute.arch.sync_threads()
+        for stage in cutlass.range(task.begin, task.end, unroll=1):
+            self.ring.wait_until_empty(task.base, turn)
+            to, full = self.ring.place(task.base, turn), self.ring.full(task.base, turn)
+            if is_first:
+                with cute.arch.elect_one():
+                    cute.arch.mbarrier_arrive_and_expect_tx(full, self.stage.value_bytes)
+                self.stage.request_values(source, task.tile.plane, top, stage, to, full)
+            self.stage.request_scales(side, cursor, thread, stage, to)
+            ptx.arrive_after_copies(full)
+            ptx.arrive_as_warp(full)
+            turn = self.ring.after(turn)
+        ptx.asm("cp.async.wait_all;", [], pure=False)
 
 
 class WideKernel:
-    def __init__(self, tiling: Tiling, producers: int, stages: int, buffers: int) -> None:
-        self.tiling, self.buffers = tiling, buffers
-        self.consumers, self.producers = tiling.rows // 16, producers  # warps
-        self.threads = 32 * (self.consumers + producers)
-        self.x, self.w = (Feed(r, stages) for r in tiling.readers(tiling.tokens // producers, 16))
-        self.steps = self.w.reader.steps
-        self.buffer_bytes = tiling.tokens // 8 * OCTET_BYTES
-        self.w_start = buffers * self.buffer_bytes
-        self.x_start = self.w_start + self.consumers * self.w.size
-        self.shared = max(self.x_start + producers * self.x.size, tiling.sums_bytes)
+    def __init__(
+        self,
+        tiling: Tiling,
+        max_split: int,
+        wideners: int,
+        stages: int,
+        buffers: int,
+        registers: int = 0,
+    ) -> None:
+        """With `registers`, consumers get that many each, and the other warps give them up."""
+        self.tiling, self.sums, self.registers = tiling, Sums(tiling, max_split), registers
+        self.consumers, self.wideners = tiling.rows // 16, wideners  # warps
+        self.threads = 32 * (self.consumers + wideners + 2 * LOADERS)
+        tokens, rows, fused = tiling.tokens, tiling.rows, tiling.fused
+        self.x = Feed(Unquantized(tokens) if fused else Packed(tiling.format, tokens), stages)
+        self.w = Feed(Shuffled(rows) if fused else Packed(tiling.format, rows), stages)
+        self.step_bytes = tokens // 8 * OCTET_BYTES
+        self.widened = Ring(buffers, 2 * self.step_bytes, parts=2)
+        # After the rings' barriers come one for each consumer's sums, and one that nobody waits on.
+        self.landed = lay_out([self.x.ring, self.w.ring, self.widened], self.sums.size)
+
+    def bind(self, a: Arguments) -> Any:
+        sources = self.x.stage.describe(a.x, a.planes), self.w.stage.describe(a.w, a.planes)
+        stages = cute.ceil_div(a.w.chunks, 8)
+        return self.kernel(a, stages // a.split, stages % a.split, *sources)
 
     @cute.kernel
-    def kernel(self, a: Arguments) -> None:
-        thread, memory = cute.arch.thread_idx()[0], cutlass.memory.SmemAllocator()
-        shared = Int32(memory.allocate(self.shared, 128).toint())
-        full = memory.allocate_array(Int64, 2 * self.buffers)  # and then as many for `empty`
-        if thread < self.buffers:
-            cute.arch.mbarrier_init(full + thread, 32 * self.producers)
-            cute.arch.mbarrier_init(full + self.buffers + thread, 32 * self.consumers)
-        number = Int32(Uint32(cute.arch.block_idx()[0]) // Uint32(a.split))
-        tile, part = self.tiling.find(a, number), cute.arch.block_idx()[0] - number * a.split
-        turns = Uint32(a.w.chunks + 7) >> 3
-        begin = 2 // self.steps * Int32(Uint32(part) * turns // Uint32(a.split))
-        end = 2 // self.steps * Int32(Uint32(part + 1) * turns // Uint32(a.split))
-        begin, end = cute.arch.make_warp_uniform(begin), cute.arch.make_warp_uniform(end)
-        alpha = self.tiling.alpha(a)
-        cute.arch.sync_threads()
-        warp = cute.arch.make_warp_uniform(thread // 32)
-        if warp < self.consumers:
-            self.consume(a, tile, warp, shared, full, begin, end)
+    def kernel(self, a: Arguments, share: Any, spare: Any, x: tma.Source, w: tma.Source) -> None:
+        """Each part of a split has its `share` of the stages, and the first `spare` one more."""
+        warp = cute.arch.make_warp_uniform(cute.arch.thread_idx()[0] // 32)
+        memory = cutlass.memory.SmemAllocator().allocate(self.landed + 8 * self.consumers + 8, 1024)
+        part = cute.arch.block_idx_in_cluster()
+        begin = part * share + cutlass.min(part, spare)
+        end = (part + 1) * share + cutlass.min(part + 1, spare)
+        tile = self.tiling.find(a, cute.arch.cluster_idx()[0])
+        task = Task(tile, part, begin, end, Int32(memory.toint()))
+        # Each role finds its places and only then waits for the barriers, to start sooner.
+        if warp >= self.consumers + self.wideners:
+            self.trade_registers("loader")
+            thread = cute.arch.thread_idx()[0] % (32 * LOADERS)
+            if warp >= self.consumers + self.wideners + LOADERS:
+                self.w.run(a.w, w, task, tile.row, thread)
+            else:
+                self.x.run(a.x, x, task, tile.token, thread)
+        elif warp >= self.consumers:
+            self.trade_registers("widener")
+            self.widen_tokens(a, task, warp - self.consumers)
         else:
-            self.produce(a, tile, warp - self.consumers, shared, full, begin, end)
-        cute.arch.sync_threads()
-        if a.split > 1:
-            cute.arch.cluster_arrive()
-            cute.arch.cluster_wait()
-        self.add_parts(a, tile, part, shared, alpha)
-        if a.split > 1:  # a block's memory must outlive the others' reads
-            cute.arch.cluster_arrive_relaxed()
-            cute.arch.cluster_wait()
+            self.trade_registers("consumer")
+            self.consume(a, task, warp)
 
     @cute.jit
-    def produce(
-        self, a: Arguments, tile: Tile, warp: Any, shared: Any, full: Any, begin: Any, end: Any
-    ) -> None:
-        ring, first = shared + self.x_start + warp * self.x.size, warp * self.x.reader.octets
-        cursor = self.x.reader.cursor(a.x, tile.plane, tile.token + 8 * first)
-        for stage in cutlass.range(begin + 1 - self.x.stages, end, unroll=1):
-            self.x.advance(a.x, cursor, ring, stage, end)
-            if stage >= begin:
-                for step in cutlass.range_constexpr(self.steps):
-                    octets = self.x.read(cursor, ring, stage, step)
-                    count = (stage - begin) * self.steps + step
-                    buffer, phase = ptx.ring_position(count, self.buffers)
-                    ptx.wait(full + self.buffers + buffer, phase ^ 1)
-                    self.store_tokens(
-                        octets, shared + buffer * self.buffer_bytes + first * OCTET_BYTES
-                    )
-                    cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
-                    cute.arch.mbarrier_arrive(full + buffer)
+    def start_barriers(self, base: Any, warp: Any) -> None:
+        with cute.arch.elect_one():
+            if warp == 0:
+                self.x.ring.start(base, LOADERS + 1, self.wideners)
+            elif warp == 1:
+                self.w.ring.start(base, LOADERS + 1, self.consumers)
+            elif warp == 2:
+                self.widened.start(base, self.wideners, self.consumers)
+            elif warp == 3:
+                cute.arch.mbarrier_init(ptx.barrier_at(base + self.landed + 8 * self.consumers), 1)
+            cute.arch.mbarrier_init(ptx.barrier_at(base + self.landed + 8 * warp), 1)
+            cute.arch.mbarrier_init_fence()
+
+    def trade_registers(self, role: str) -> None:
+        if not self.registers:
+            return
+        warps = self.threads // 32
+        left = 2048 // warps // 8 * 8 * warps - self.consumers * self.registers
+        left -= 2 * LOADERS * LOADER_REGISTERS
+        if role == "consumer":
+            cute.arch.setmaxregister_increase(self.registers)
+        else:
+            count = LOADER_REGISTERS if role == "loader" else left // self.wideners // 8 * 8
+            cute.arch.setmaxregister_decrease(count)
+
+    @cute.jit
+    def widen_tokens(self, a: Arguments, task: Task, warp: Any) -> None:
+        base, octets = task.base, self.tiling.tokens // 8 // self.wideners
+        offsets = [*map(ptx.kept, self.x.stage.find(8 * warp * octets + cute.arch.lane_idx() // 4))]
+        mine = ptx.kept(warp * octets * OCTET_BYTES + 16 * cute.arch.lane_idx())
+        packed, widened = first_turn(), first_turn()
+        cute.arch.sync_threads()
+        for _ in cutlass.range(task.begin, task.end, unroll=1):
+            self.x.ring.wait_until_full(base, packed)
+            chunks = self.x.stage.read_tokens(a.x, self.x.ring.place(base, packed), offsets, octets)
+            for step in cutlass.range_constexpr(2):
+                self.widened.wait_until_empty(base, widened, step)
+                to = self.widened.place(base, widened) + step * self.step_bytes + mine
+                self.store_tokens(self.x.stage.widen_tokens(chunks[step]), to)
+                cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
+                ptx.arrive_as_warp(self.widened.full(base, widened, step))
+            ptx.arrive_as_warp(self.x.ring.empty(base, packed))
+            packed, widened = self.x.ring.after(packed), self.widened.after(widened)
 
     def store_tokens(self, octets: list[list[Any]], to: Any) -> None:
         """Pair p of each lane makes 8 × 8 matrix p, which is just where the weights have it."""
         for i, pairs in enumerate(octets):
             for p in range(0, 16, 4):
-                at = to + i * OCTET_BYTES + 128 * p + 16 * cute.arch.lane_idx()
-                ptx.store_matrices(at, pairs[p : p + 4])
+                ptx.store_matrices(to + i * OCTET_BYTES + 128 * p, pairs[p : p + 4])
 
     @cute.jit
-    def consume(
-        self, a: Arguments, tile: Tile, warp: Any, shared: Any, full: Any, begin: Any, end: Any
-    ) -> None:
-        ring = shared + self.w_start + warp * self.w.size
-        cursor = self.w.reader.cursor(a.w, tile.plane, tile.row + 16 * warp)
-        total = cute.make_rmem_tensor(self.tiling.tokens // 2, Float32)
+    def consume(self, a: Arguments, task: Task, warp: Any) -> None:
+        self.start_barriers(task.base, warp)
+        cute.arch.sync_threads()
+        total, alpha = cute.make_rmem_tensor(self.tiling.tokens // 2, Float32), self.tiling.alpha(a)
         total.fill(0.0)
-        for stage in cutlass.range(begin + 1 - self.w.stages, begin, unroll=1):
-            self.w.advance(a.w, cursor, ring, stage, end)
-        # Two steps a turn, so that one's registers are filled while the other's are being read.
-        for first in cutlass.range(begin, end, 2 // self.steps, unroll=1):
-            for i in cutlass.range_constexpr(2):
-                stage, count = first + i // self.steps, (first - begin) * self.steps + i
-                if cutlass.const_expr(i % self.steps == 0):
-                    self.w.advance(a.w, cursor, ring, stage, end)
-                octets = self.w.read(cursor, ring, stage, i % self.steps)
-                self.multiply(octets, shared, full, count, total)
-                wgmma.wait(1)
-                if count > 0:
-                    before = ptx.ring_position(count - 1, self.buffers)[0]
-                    cute.arch.mbarrier_arrive(full + self.buffers + before)
+        packed, widened = first_turn(), first_turn()
+        in_use = task.base + self.landed + 8 * self.consumers
+        offsets = [[*map(ptx.kept, self.w.stage.find(row_of(warp, i)))] for i in range(2)]
+        for stage in cutlass.range(task.begin, task.end, unroll=1):
+            self.multiply_stage(a, task.base, offsets, stage, packed, widened, in_use, total)
+            in_use = Int32(self.widened.empty(task.base, widened, 1).toint())
+            packed, widened = self.w.ring.after(packed), self.widened.after(widened)
         wgmma.wait()
         wgmma.pin(total)
-        # The sums take the place of what another warpgroup may still be reading.
-        cute.arch.barrier(barrier_id=1, number_of_threads=32 * self.consumers)
-        self.tiling.share(shared, 16 * warp, total)
+        landed = ptx.barrier_at(task.base + self.landed + 8 * warp)
+        self.sums.write(a, task.tile, task.part, task.base, landed, total, alpha)
 
-    def multiply(
-        self, octets: list[list[Any]], shared: Any, full: Any, count: Any, total: Any
-    ) -> None:
-        weights = cute.make_rmem_tensor((2, 16), Uint32)
-        for i, pairs in enumerate(octets):
-            for p, pair in enumerate(pairs):
-                weights[i, p] = pair
-        wgmma.pin(weights)
-        buffer, phase = ptx.ring_position(count, self.buffers)
-        ptx.wait(full + buffer, phase)
-        at = shared + buffer * self.buffer_bytes
-        tokens = wgmma.descriptor(at, leading=128, stride=OCTET_BYTES)
+    def multiply_stage(
+        self, a: Arguments, base: Any, offsets: list[Any], stage: Any, packed: Turn, widened: Turn,
+        in_use: Any, total: Any,
+    ) -> None:  # fmt: skip
+        """`in_use` is the barrier that frees the tokens of the product that is still running."""
+        self.w.ring.wait_until_full(base, packed)
+        at = self.w.ring.place(base, packed)
+        upper, lower = (self.w.stage.read(a.w, at, mine, stage) for mine in offsets)
+        # Made anew each stage: adding a product to a descriptor compiles to one with no upper word.
+        tokens = wgmma.descriptor(self.widened.place(base, widened), 128, OCTET_BYTES)
+        for step in range(2):
+            chunks, start = [upper[step], lower[step]], tokens + step * self.step_bytes // 16
+            weights = self.widen_weights(chunks, 0)
+            self.widened.wait_until_full(base, widened, step)
+            self.multiply(weights, start, total)
+            ptx.arrive_as_warp(
+                self.widened.empty(base, widened) if step else ptx.barrier_at(in_use)
+            )
+            if step == 1:  # no earlier: all that was read has now been used, so it has arrived
+                ptx.arrive_as_warp(self.w.ring.empty(base, packed))
+            self.multiply(self.widen_weights(chunks, 1), start + 64, total)
+
+    def widen_weights(self, chunks: list[Chunk], half: int) -> list[Any]:
+        upper, lower = widen(self.tiling.format, chunks, [half])
+        return [ptx.opaque(pair) for both in zip(upper, lower, strict=True) for pair in both]
+
+    def multiply(self, weights: list[Any], tokens: Any, total: Any) -> None:
+        """Starts half a step, and waits for the half before it."""
         wgmma.begin()
-        for k in range(8):
-            operand = [weights[4 * k + i] for i in range(4)]
-            wgmma.multiply(total, operand, tokens + 16 * k, self.tiling.dtype)
+        for k in range(4):
+            wgmma.multiply(total, weights[4 * k : 4 * k + 4], tokens + 16 * k, self.tiling.dtype)
         wgmma.commit()
-
-    @cute.jit
-    def add_parts(self, a: Arguments, tile: Tile, part: Any, shared: Any, alpha: Any) -> None:
-        """The cluster's threads take turns at the runs."""
-        runs, turn = self.tiling.count_runs(a, tile), a.split * self.threads
-        mine = cute.arch.thread_idx()[0] // 32 * 32 * a.split + part * 32 + cute.arch.lane_idx()
-        sums = cute.make_rmem_tensor((4, RUNS_AT_ONCE), Float32)
-        for first in cutlass.range(mine, runs, RUNS_AT_ONCE * turn, unroll=1):
-            sums.fill(0.0)
-            for rank in cutlass.range(a.split, unroll=1):
-                if rank == part:
-                    self.add_part(shared, first, turn, runs, None, sums)
-                else:
-                    self.add_part(shared, first, turn, runs, rank, sums)
-            sums.store(sums.load() * alpha)
-            for i in cutlass.range_constexpr(RUNS_AT_ONCE):
-                if first + i * turn < runs:
-                    self.tiling.store(a, tile, first + i * turn, sums[None, i])
-
-    def add_part(self, shared: Any, first: Any, turn: Any, runs: Any, rank: Any, sums: Any) -> None:
-        """With no `rank`, it is this block's own."""
-        for i in range(RUNS_AT_ONCE):
-            at = shared + self.tiling.run_offset(cutlass.min(first + i * turn, runs - 1))
-            own = rank is None
-            run = ptx.load_shared_16_bytes(at, Float32) if own else ptx.load_from_cluster(at, rank)
-            for j, value in enumerate(run):
-                sums[j, i] += value
+        wgmma.wait(1)

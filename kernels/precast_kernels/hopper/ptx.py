@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cutlass import Float32, Int32, Int64, Uint32, select_
+from cutlass import AddressSpace, Float32, Int32, Int64, Uint32, cute, select_
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
@@ -48,6 +48,13 @@ def load_byte(address: Any, inside: Any) -> Any:
     return asm(code, [Uint32], Int64(address), Int32(select_(inside, 1, 0)), pure=False)[0]
 
 
+def store_global(address: Any, words: Sequence[Any], inside: Any, kind: str) -> None:
+    """Unless `inside`, it does nothing."""
+    values = ", ".join(f"${2 + i}" for i in range(len(words)))
+    code = f"{{ .reg .pred p; setp.ne.b32 p, $1, 0; @p st.global.{kind} [$0], {{{values}}}; }}"
+    asm(code, [], Int64(address), Int32(select_(inside, 1, 0)), *words, pure=False)
+
+
 def prefetch_to_l2(address: Any, size: int) -> None:
     asm(f"cp.async.bulk.prefetch.L2.global [$0], {size};", [], Int64(address), pure=False)
 
@@ -70,6 +77,32 @@ def copy_row_async(to: Any, start: Any, row: int, rows: Any, pitch: Any, size: i
     asm(code, [], Int32(to), Int64(start), Int32(rows), Int32(pitch), pure=False)
 
 
+def arrive_after_copies(barrier: Any) -> None:
+    """Holds the barrier's phase open until this thread's `copy_row_async`s have landed."""
+    asm("cp.async.mbarrier.arrive.shared::cta.b64 [$0];", [], Int32(barrier.toint()), pure=False)
+
+
+def arrive_as_warp(barrier: Any) -> None:
+    code = """{
+        .reg .pred chosen;
+        bar.warp.sync -1;
+        elect.sync _|chosen, -1;
+        @chosen mbarrier.arrive.shared::cta.b64 _, [$0];
+    }"""
+    asm(code, [], Int32(barrier.toint()), pure=False)
+
+
+def opaque(value: Any) -> Any:
+    """The same value, which the compiler then keeps rather than computing it again."""
+    return asm("", [type(value)], value, pure=False, in_place=True)[0]
+
+
+def kept(value: Any) -> Any:
+    """The same Int32, which ptxas can't compute again in each turn of a loop. For whole warps."""
+    code = "{ .reg .b32 me; mov.b32 me, %laneid; shfl.sync.idx.b32 $0, $1, me, 31, -1; }"
+    return asm(code, [Int32], Int32(value), pure=False)[0]
+
+
 def wait(barrier: Any, phase: Any) -> None:
     """Unlike the DSL's own wait, this never goes to sleep, and so is quicker to go on."""
     code = """{
@@ -86,12 +119,16 @@ def ring_position(count: Any, stages: int) -> tuple[Any, Any]:
     return Int32(Uint32(count) % stages), Int32(Uint32(count) // stages % 2)
 
 
+def barrier_at(address: Any) -> Any:
+    return cute.make_ptr(Int64, address, AddressSpace.smem, assumed_align=8)
+
+
 def load_shared_16_bytes(address: Any, kind: Any = Uint32) -> list[Any]:
     return asm("ld.shared.v4.b32 {$0, $1, $2, $3}, [$4];", [kind] * 4, Int32(address), pure=False)
 
 
 def store_shared_16_bytes(address: Any, words: Sequence[Any]) -> None:
-    asm("st.shared.v4.u32 [$0], {$1, $2, $3, $4};", [], Int32(address), *words, pure=False)
+    asm("st.shared.v4.b32 [$0], {$1, $2, $3, $4};", [], Int32(address), *words, pure=False)
 
 
 def load_shared(address: Any, kind: str = "u32") -> Any:
@@ -103,14 +140,21 @@ def store_shared(address: Any, value: Any, kind: str = "b32") -> None:
     asm(f"st.shared.{kind} [$0], $1;", [], Int32(address), value, pure=False)
 
 
-def load_from_cluster(address: Any, rank: Any) -> list[Any]:
-    """Four floats from the shared memory of the cluster's block `rank`."""
+def send_to_cluster(address: Any, rank: Any, words: Sequence[Any], barrier: Any) -> None:
+    """Writes four words in the cluster's block `rank`, and counts them off on its `barrier`."""
     code = """{
-        .reg .b32 there;
-        mapa.shared::cluster.u32 there, $4, $5;
-        ld.shared::cluster.v4.f32 {$0, $1, $2, $3}, [there];
+        .reg .b32 there, counter;
+        mapa.shared::cluster.u32 there, $0, $1;
+        mapa.shared::cluster.u32 counter, $2, $1;
+        st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32
+            [there], {$3, $4, $5, $6}, [counter];
     }"""
-    return asm(code, [Float32] * 4, Int32(address), Int32(rank), pure=False)
+    asm(code, [], Int32(address), Int32(rank), Int32(barrier.toint()), *words, pure=False)
+
+
+def transpose_matrix(word: Any) -> Any:
+    """Of 8 × 8 halves, of which lane 4g + t has columns 2t and 2t + 1 of row g."""
+    return asm("movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", [Uint32], word, pure=False)[0]
 
 
 def store_matrices(address: Any, words: Sequence[Any]) -> None:
@@ -133,6 +177,10 @@ def fresh_thread_index() -> Any:
 def lowest_bit(word: Any) -> Any:
     code = "{ .reg .b32 turned; brev.b32 turned, $1; bfind.shiftamt.u32 $0, turned; }"
     return asm(code, [Int32], Uint32(word))[0]
+
+
+def multiply_add_wide(a: Any, b: Any, c: Any) -> Any:
+    return asm("mad.wide.u32 $0, $1, $2, $3;", [Int64], Uint32(a), Uint32(b), Int64(c))[0]
 
 
 def exp2(x: Any) -> Any:

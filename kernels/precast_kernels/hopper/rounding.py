@@ -1,5 +1,6 @@
 """Rounds bf16 to the values that MXFP4 would hold, in registers, without ever packing them."""
 
+import functools
 from typing import Any
 
 import cutlass
@@ -7,19 +8,38 @@ from cutlass import Int32, Uint32, cute
 
 from precast_kernels.hopper import ptx
 
+# Sizes and scales are the bits of a bf16.
+_ONE = 0x3F80
+_HUGE = 0x7C00  # where `_round` would overflow
+
+
+def round_to_mxfp4(groups: list[list[Any]]) -> list[list[Any]]:
+    """Each group is sixteen pairs. They share their branches, so that their work can interleave."""
+    pairs = cute.make_rmem_tensor((16, len(groups)), Uint32)
+    for g, group in enumerate(groups):
+        for i, pair in enumerate(group):
+            pairs[i, g] = pair
+    sizes = [_largest_size(group) for group in groups]
+    _round_groups(pairs, sizes, functools.reduce(cutlass.max, sizes) >= _HUGE)
+    return [[pairs[i, g] for i in range(16)] for g in range(len(groups))]
+
 
 @cute.jit
-def round_to_mxfp4(pairs: Any) -> None:
-    """In place, on a register tensor of one group's sixteen pairs."""
-    largest = _largest_size(pairs)
-    scale = cutlass.max(((largest + 0x20) & 0xFF80) - 0x100, 0x40)  # a bf16's bits
-    is_huge = largest >= 0x7C00  # where `_round` would overflow
-    if is_huge:
-        _multiply(pairs, 0x3B80)  # 2^-8
-        scale -= 8 << 7
-    _round(pairs, Uint32(scale) * 0x10001)
-    if is_huge:
-        _multiply(pairs, cutlass.select_(largest >= 0x7F80, 0x7FC0, 0x4380))  # NaN, or 2^8
+def _round_groups(pairs: Any, sizes: list[Any], any_is_huge: Any) -> None:
+    if cute.arch.vote_any_sync(any_is_huge):
+        for g in cutlass.range_constexpr(len(sizes)):
+            is_huge, group = sizes[g] >= _HUGE, pairs[None, g]
+            _multiply(group, cutlass.select_(is_huge, 0x3B80, _ONE))  # 2^-8
+            _round(group, _scale_for(sizes[g]) - cutlass.select_(is_huge, 8 << 7, 0))
+            back = cutlass.select_(sizes[g] >= 0x7F80, 0x7FC0, 0x4380)  # NaN, or 2^8
+            _multiply(group, cutlass.select_(is_huge, back, _ONE))
+    else:
+        for g in cutlass.range_constexpr(len(sizes)):
+            _round(pairs[None, g], _scale_for(sizes[g]))
+
+
+def _scale_for(size: Any) -> Any:
+    return cutlass.max(((size + 0x20) & 0xFF80) - 0x100, 0x40)
 
 
 def _largest_size(pairs: Any) -> Any:
@@ -48,7 +68,6 @@ def _round(pairs: Any, scale: Any) -> None:
         fma.rn.bf16x2 sum, p, $3, $1;
         fma.rn.bf16x2 $0, p, $4, sum;
     }"""
+    constants = Uint32(scale) * 0x10001, Uint32(0x42C042C0), Uint32(0xC2C0C2C0)
     for i in range(16):
-        pairs[i] = ptx.asm(code, [Uint32], pairs[i], scale, Uint32(0x42C042C0), Uint32(0xC2C0C2C0))[
-            0
-        ]
+        pairs[i] = ptx.asm(code, [Uint32], pairs[i], *constants)[0]

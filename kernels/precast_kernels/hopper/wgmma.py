@@ -43,8 +43,7 @@ def multiply(
 def pin(registers: Any) -> None:
     """Keeps the compiler from moving work on a register tensor across this point."""
     for i in range(cute.size(registers)):
-        value = registers[i]
-        registers[i] = ptx.asm("", [type(value)], value, pure=False, in_place=True)[0]
+        registers[i] = ptx.opaque(registers[i])
 
 
 def begin() -> None:

@@ -4,6 +4,7 @@ A word of eight values becomes four pairs: pair i holds values i and i + 4. That
 shuffling, and a dot product doesn't mind it as long as both of its sides have it.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from cutlass import Uint32, cute
 
 from precast_kernels.hopper import ptx
 
-F16_GAIN = 2.0**7
+F16_GAIN = 2.0**14
 _TWO_TO_126 = 0x7E807E80
 
 
@@ -60,49 +61,55 @@ def chunk_factors(fp4_format: str, scales: Any, chunk: Any) -> list[Any]:
     return [first, first, second, second]
 
 
-def widen_mxfp4(words: Sequence[Any], scale: Any) -> list[Any]:
-    """The sixteen pairs of a chunk. Up to a scale of 2, the factor has room for the 2^126."""
-    factor = (cutlass.min(scale, Uint32(128)) + 126) * Uint32(0x00800080)
-    pairs = cute.make_rmem_tensor(16, Uint32)
-    for i in range(16):
-        pairs[i] = ptx.multiply_bf16x2(_tiny_pair(words[i // 4], i % 4), factor)
-    _apply_large_scale(pairs, scale)
-    return [pairs[i] for i in range(16)]
+def widen_mxfp4(parts: Sequence[tuple[Sequence[Any], Any]]) -> list[list[Any]]:
+    """The pairs of each (words, scale). Up to a scale of 2, the factor has room for the 2^126."""
+    count, scales = 4 * len(parts[0][0]), [scale for _, scale in parts]
+    pairs = cute.make_rmem_tensor((count, len(parts)), Uint32)
+    for part, (words, scale) in enumerate(parts):
+        factor = (cutlass.min(scale, Uint32(128)) + 126) * Uint32(0x00800080)
+        for i in range(count):
+            pairs[i, part] = ptx.multiply_bf16x2(_tiny_pair(words[i // 4], i % 4), factor)
+    _apply_large_scales(pairs, scales, functools.reduce(cutlass.max, scales))
+    return [[pairs[i, part] for i in range(count)] for part in range(len(parts))]
 
 
 @cute.jit
-def _apply_large_scale(pairs: Any, scale: Any) -> None:
-    if cute.arch.vote_any_sync(scale > 128):
-        rest = (cutlass.max(scale, Uint32(128)) - 1) * Uint32(0x00800080)
-        rest = Uint32(cutlass.select_(scale == 255, Uint32(0x7FC07FC0), rest))
-        for i in cutlass.range_constexpr(16):
-            pairs[i] = ptx.multiply_bf16x2(pairs[i], rest)
+def _apply_large_scales(pairs: Any, scales: list[Any], largest: Any) -> None:
+    if cute.arch.vote_any_sync(largest > 128):
+        for part in cutlass.range_constexpr(len(scales)):
+            rest = (cutlass.max(scales[part], Uint32(128)) - 1) * Uint32(0x00800080)
+            rest = Uint32(cutlass.select_(scales[part] == 255, Uint32(0x7FC07FC0), rest))
+            for i in cutlass.range_constexpr(pairs.shape[0]):
+                pairs[i, part] = ptx.multiply_bf16x2(pairs[i, part], rest)
 
 
-def widen_nvfp4_to_f16(words: Sequence[Any], scales: Any) -> list[Any]:
-    """The sixteen pairs of a chunk, F16_GAIN times too small. Its two scales are in `scales`.
+def f16_factors(scales: Any, half: int = 0) -> list[Any]:
+    """For `widen_to_f16`, of the two E4M3 scales in one half of a word."""
+    code = f"""{{
+        .reg .b16 two0, two1, low, high; .reg .b32 halves;
+        mov.b32 {{two0, two1}}, $2;
+        cvt.rn.f16x2.e4m3x2 halves, two{half};
+        mov.b32 {{low, high}}, halves;
+        mov.b32 $0, {{low, low}}; mov.b32 $1, {{high, high}};
+    }}"""
+    return ptx.asm(code, [Uint32] * 2, scales)
 
-    Unlike bf16, fp16 has room for every E4M3 scale with a single multiply.
+
+def widen_to_f16(words: Sequence[Any], factor: Any) -> list[Any]:
+    """The pairs of these words of one NVFP4 group, F16_GAIN times too small.
+
+    One multiply serves every E4M3 scale: each product is a multiple of 2^-24, the least fp16.
     """
-    code = """{
-        .reg .b16 both, unused, low, high; .reg .b32 halves;
-        mov.b32 {both, unused}, $2;
-        cvt.rn.f16x2.e4m3x2 halves, both;
-        mul.rn.f16x2 halves, halves, $3;
-        mov.b32 {low, high}, halves;
-        mov.b32 $0, {low, low}; mov.b32 $1, {high, high};
-    }"""
-    factors = ptx.asm(code, [Uint32] * 2, scales, Uint32(0x58005800))  # times 2^7
-    merge = "lop3.b32 $0, $1, $2, 0x80808080, 0xE4;"  # each byte's top bit from the first
-    pairs = []
-    for i, word in enumerate(words):
+    # The grid is flat. Given a constant, ptxas would shift and add on the busier integer pipe.
+    pairs, two = [], ptx.asm("{ mov.u32 $0, %nctaid.z; add.u32 $0, $0, 1; }", [Uint32])[0]
+    for word in words:
         # With its sign at bit 7 and its magnitude at bits 1 to 3, a byte is the upper half of an
-        # fp16 that is 2^-14 times the value.
-        even = ptx.asm(merge, [Uint32], word << 4, word << 1)[0]
-        odd = ptx.asm(merge, [Uint32], word, word >> 3)[0]
+        # fp16 that is 2^-14 times the value. A carry takes the even value's sign up there.
+        even = (word & 0x0F0F0F0F) * two + Uint32(0x70707070)
+        odd = ptx.asm("lop3.b32 $0, $1, $2, 0x80808080, 0xE4;", [Uint32], word, word >> 3)[0]
         for spread in (even << 8, odd << 8, even, odd):
             tiny = spread & Uint32(0x8E008E00)
-            pairs += ptx.asm("mul.rn.f16x2 $0, $1, $2;", [Uint32], tiny, factors[i // 2])
+            pairs += ptx.asm("mul.rn.f16x2 $0, $1, $2;", [Uint32], tiny, factor)
     return pairs
 
 

@@ -1,4 +1,4 @@
-"""`build_k2q_csr`: checks its input, allocates, and launches the passes of csr.cu."""
+"""`build_k2q_csr`: checks its input, allocates, and launches its kernels."""
 
 import functools
 from typing import NamedTuple
@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 import precast
-from precast import ArgumentValueError, Config, Device, Library
-from precast_kernels.arithmetic import cdiv
+from precast import ArgumentValueError, Device, Library
 from precast_kernels.binaries import library
 from precast_kernels.devices import sm_count
-from precast_kernels.sparse_index.plan import Plan, choose_plan, work_sizes
+from precast_kernels.sparse_index.plan import Plan, Sizes, choose_plan, work_sizes
+from precast_kernels.sparse_index.sort import Index, Requests, sort
 from precast_kernels.validation import INT32_MAX, check_one_device, check_tensor, integer
 
 _INT32 = (torch.int32,)
@@ -125,63 +125,26 @@ def _build(
             result.fill_(-1 if result is q_indices or result is qsplit else 0)
         return results
 
-    request_of = row_table = row_names = None
-    table_size = total_k // block_size + batch
+    request_of = shelves = row_table = row_names = None
     if batch > 1:
+        table_size = total_k // block_size + batch
         request_of, row_table = picks.new_empty(queries), picks.new_empty(table_size)
+        shelves = picks.new_empty((batch + 1, 2))
         row_names = picks.new_empty((rows, 2)) if target else None
         lib.kernel("csr_number_rows")(
-            *(cu_seqlens_q, cu_seqlens_k, request_of, row_table, row_names),
+            *(cu_seqlens_q, cu_seqlens_k, request_of, shelves, row_table, row_names),
             *(batch, queries, block_size, rows, table_size),
         )
-    requests = (cu_seqlens_q, cu_seqlens_k, request_of, row_table)
-    sizes = (heads, queries * topk, topk, block_size, rows, table_size)
-    plan = _plan(lib, device, rows, topk, target > 0)
-    _sort(lib, plan, picks, requests, sizes, results[0], results[1], qsplit, split_counts)
+    sizes = Sizes(heads, queries, topk, rows, has_slots=target > 0)
+    requests = Requests(cu_seqlens_q, cu_seqlens_k, request_of, shelves, row_table, block_size)
+    index = Index(results[0], results[1], qsplit, split_counts)
+    sort(lib, _plan(lib, device, sizes), sizes, picks, requests, index)
     if target:
         lib.kernel("csr_list_work")(row_ptr, row_names, metadata, work_count, heads, rows, target)
     return results
 
 
-def _sort(
-    lib: Library,
-    plan: Plan,
-    picks: Tensor,
-    requests: tuple[Tensor | None, ...],
-    sizes: tuple[int, ...],
-    row_ptr: Tensor,
-    q_indices: Tensor,
-    qsplit: Tensor | None,
-    split_counts: Tensor | None,
-) -> None:
-    heads, entries = q_indices.shape
-    chunks, most = cdiv(entries, plan.span), max(step.digits for step in plan.passes)
-    counts, totals = picks.new_empty(heads * chunks * most), picks.new_empty(heads * most)
-    if len(plan.passes) > 1:
-        row_ptr.fill_(INT32_MAX)
-    rows = values = None
-    for number, step in enumerate(plan.passes):
-        left = len(plan.passes) - 1 - number
-        rows_out, values_out = None, qsplit
-        if left:  # the result's memory serves every other pass, which keeps the scratch small
-            rows_out = torch.empty_like(q_indices)
-            values_out = torch.empty_like(q_indices) if left % 2 else q_indices
-        chunk = (picks, rows, *requests, *sizes, plan.span, step.shift, step.mask, step.digits)
-        lib.kernel("csr_count")(*chunk, counts)
-        lib.kernel("csr_scan")(counts, totals, heads, chunks, step.digits)
-        lib.kernel("csr_scatter", config=plan.config)(
-            *(*chunk, counts, totals, values, rows_out, values_out),
-            *(None if left else q_indices, row_ptr, split_counts),
-        )
-        rows, values = rows_out, values_out
-    if len(plan.passes) > 1:
-        lib.kernel("csr_start_empty_rows")(row_ptr, heads, row_ptr.shape[1] - 1)
-
-
-def _plan(lib: Library, device: Device, rows: int, topk: int, whole_queries: bool) -> Plan:
-    return choose_plan(rows, topk, whole_queries, _configs(lib, device))
-
-
-@functools.lru_cache(maxsize=16)
-def _configs(lib: Library, device: Device) -> list[Config]:
-    return lib.configs("csr_scatter", device)
+@functools.lru_cache(maxsize=4096)
+def _plan(lib: Library, device: Device, sizes: Sizes) -> Plan:
+    configs = (lib.configs("csr_scatter", device, several=several) for several in (False, True))
+    return choose_plan(sizes, device.sm_count, *configs)

@@ -1,15 +1,20 @@
-"""Random calls of the reverse index, and the check of one against the reference."""
+"""Random calls of the reverse index, and their checks against the reference."""
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.testing import assert_close
 
+from precast import Config
 from precast_kernels.arithmetic import cdiv
+from precast_kernels.binaries import library
 from precast_kernels.sparse_index import reference
 from precast_kernels.sparse_index.csr import build_k2q_csr
+from precast_kernels.sparse_index.plan import Plan, Sizes, plan_with
+from precast_kernels.sparse_index.sort import Index, Requests, sort
 
 
 def sample_call(
@@ -57,3 +62,16 @@ def check_call(call: dict[str, Any]) -> None:
             (items, schedule.qsplit_indices, schedule.split_counts),
             reference.build_schedule(rows, query, names, row_count, schedule.target_q_per_cta),
         )
+
+
+def check_passes(config: Config, widths: Sequence[int], span: int | None, device: str) -> None:
+    """Sorts a few picks by 9 bits in this config, which the planner might keep for millions."""
+    call = sample_call([(2100, 500)], heads=1, block_size=1, device=device)
+    picks, *lengths = (call[k] for k in ("q2k_indices", "cu_seqlens_q", "cu_seqlens_k"))
+    sizes = Sizes(heads=1, queries=2100, topk=picks.shape[2], rows=500, has_slots=False)
+    passes = plan_with(sizes, widths, 1, [config]).passes
+    plan = Plan(tuple(replace(step, span=span or step.span) for step in passes), packed=True)
+    index = Index(picks.new_zeros((1, 501)), torch.zeros_like(picks).flatten(1), None, None)
+    sort(library(), plan, sizes, picks, Requests(*lengths), index)
+    rows, query, _ = reference.rows_of_picks(picks, lengths[0], lengths[1], 1)
+    assert_close(index[:2], reference.sort_by_row(rows, query[:, None], 500))
