@@ -122,23 +122,30 @@ kernels:
         configs:
           8x32:
             constants:
-              {TOKENS: 8, ROWS: 32, RESIDENT: 4, START_NS: 1600, STEP_NS: 86, warps: 4, stages: 2}
+              {TOKENS: 8, ROWS: 32, RESIDENT: 4, START_NS: 1650, STEP_NS: 85, warps: 4, stages: 2}
           16x32:
             constants:
-              {TOKENS: 16, ROWS: 32, RESIDENT: 3, START_NS: 1700, STEP_NS: 110, warps: 4, stages: 2}
+              {TOKENS: 16, ROWS: 32, RESIDENT: 3, START_NS: 1650, STEP_NS: 105, warps: 4, stages: 2}
+          16x32_split:
+            constants:
+              {TOKENS: 16, ROWS: 32, RESIDENT: 1, START_NS: 2000, STEP_NS: 113, warps: 8, stages: 2,
+               CLUSTERED: true, MAX_SPLIT: 4, SPLIT_NS: 100}
+          32x32:
+            constants:
+              {TOKENS: 32, ROWS: 32, RESIDENT: 2, START_NS: 2200, STEP_NS: 145, warps: 4, stages: 2}
           32x128:
             constants:
-              {TOKENS: 32, ROWS: 128, START_NS: 2800, STEP_NS: 460,
+              {TOKENS: 32, ROWS: 128, START_NS: 1900, STEP_NS: 430, SPLIT_NS: 450,
                wideners: 4, stages: 4, buffers: 2,
-               <<: &clustered {RESIDENT: 1, MAX_SPLIT: 6, CLUSTERED: true}}
+               <<: &wide {RESIDENT: 1, CLUSTERED: true, MAX_SPLIT: 6}}
           64x128:
             constants:
-              {TOKENS: 64, ROWS: 128, START_NS: 4000, STEP_NS: 505,
-               wideners: 8, stages: 4, buffers: 2, <<: *clustered}
+              {TOKENS: 64, ROWS: 128, START_NS: 2400, STEP_NS: 520, SPLIT_NS: 750,
+               wideners: 8, stages: 4, buffers: 2, <<: *wide}
           128x128:
             constants:
-              {TOKENS: 128, ROWS: 128, START_NS: 5000, STEP_NS: 760,
-               wideners: 8, stages: 2, buffers: 2, registers: 136, <<: *clustered}
+              {TOKENS: 128, ROWS: 128, START_NS: 3100, STEP_NS: 765, SPLIT_NS: 1550,
+               wideners: 8, stages: 2, buffers: 2, registers: 136, <<: *wide}
       - &gemm_hip
         targets: [gfx950]
         toolchain: hip
@@ -176,29 +183,30 @@ kernels:
         configs:
           8x32:
             constants:
-              {TOKENS: 8, ROWS: 32, RESIDENT: 4, START_NS: 1600, STEP_NS: 150, warps: 4, stages: 2}
-          16x32_split:
+              {TOKENS: 8, ROWS: 32, RESIDENT: 4, START_NS: 1350, STEP_NS: 137, warps: 4, stages: 2}
+          8x32_split:
             constants:
-              {TOKENS: 16, ROWS: 32, RESIDENT: 1, START_NS: 2000, STEP_NS: 180,
-               MAX_SPLIT: 2, CLUSTERED: true, warps: 16, stages: 2}
+              {TOKENS: 8, ROWS: 32, RESIDENT: 1, START_NS: 1850, STEP_NS: 134, warps: 16, stages: 2,
+               CLUSTERED: true, MAX_SPLIT: 4, SPLIT_NS: 50}
           16x32:
             constants:
-              {TOKENS: 16, ROWS: 32, RESIDENT: 3, START_NS: 1900, STEP_NS: 220, warps: 4, stages: 2}
-          32x32:
+              {TOKENS: 16, ROWS: 32, RESIDENT: 3, START_NS: 1350, STEP_NS: 193, warps: 4, stages: 2}
+          16x32_split:
             constants:
-              {TOKENS: 32, ROWS: 32, RESIDENT: 2, START_NS: 1900, STEP_NS: 310, warps: 4, stages: 2}
-          32x192:
+              {TOKENS: 16, ROWS: 32, RESIDENT: 1, START_NS: 2000, STEP_NS: 180, warps: 16, stages: 2,
+               CLUSTERED: true, MAX_SPLIT: 4, SPLIT_NS: 50}
+          32x128:
             constants:
-              {TOKENS: 32, ROWS: 192, START_NS: 2600, STEP_NS: 660,
-               wideners: 4, stages: 4, buffers: 2, <<: *clustered}
+              {TOKENS: 32, ROWS: 128, START_NS: 2100, STEP_NS: 515, SPLIT_NS: 400,
+               wideners: 4, stages: 4, buffers: 2, <<: *wide}
           64x128:
             constants:
-              {TOKENS: 64, ROWS: 128, START_NS: 3400, STEP_NS: 700,
-               wideners: 8, stages: 3, buffers: 2, <<: *clustered}
+              {TOKENS: 64, ROWS: 128, START_NS: 2650, STEP_NS: 705, SPLIT_NS: 700,
+               wideners: 8, stages: 3, buffers: 2, <<: *wide}
           64x192:
             constants:
-              {TOKENS: 64, ROWS: 192, START_NS: 3400, STEP_NS: 920,
-               wideners: 4, stages: 2, buffers: 2, <<: *clustered}
+              {TOKENS: 64, ROWS: 192, START_NS: 2900, STEP_NS: 860, SPLIT_NS: 1200,
+               wideners: 8, stages: 2, buffers: 2, registers: 104, <<: *wide}
       - <<: *gemm_hip
         constants: {INPUT: bf16, MAX_SPLIT: 4, RESIDENT: 2, START_NS: 2000}
       - <<: *gemm_triton
@@ -234,7 +242,7 @@ kernels:
                    cdiv(depth, DEPTH_UNIT), WARPS)
         grid: tokens * cdiv(rows, ROWS) * planes
         configs:
-          1x4: {constants: {ROWS: 4, START_NS: 1200, STEP_NS: 10}}
+          1x4: {constants: {ROWS: 4, START_NS: 1700, STEP_NS: 10}}
 
   fp4_gemm_join:
     args:

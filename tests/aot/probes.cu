@@ -3,7 +3,7 @@
 #include <cuda_fp16.h>
 
 enum What { assumes_32_lanes, stray_write, stray_static, stray_dynamic, misaligned, no_barrier,
-            stuck, divides, asserts, waves, diverges, narrows, atomics };
+            stuck, divides, asserts, waves, diverges, narrows, atomics, queues, dots };
 
 extern "C" __global__ void probe(const float* in, int* out, int what) {
   __shared__ int fixed[64], neighbour[64];
@@ -43,6 +43,8 @@ extern "C" __global__ void probe(const float* in, int* out, int what) {
       out[256 + j] = __float_as_int(__half2float(__ushort_as_half(out[j])));
     }
   }
+  if (what == queues) out[64 * blockIdx.x + i] = atomicAdd(fixed + i / warpSize, 1);
+  if (what == dots) out[0] = __dp4a(0x01ff7f80, 0x02030405, 7), out[1] = __dp4a(0x01ff7f80u, 0x02030405u, 7u);
   if (what == atomics) {
     atomicMax(out, i);
     atomicInc(reinterpret_cast<unsigned*>(out + 1), 9);

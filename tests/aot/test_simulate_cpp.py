@@ -18,8 +18,8 @@ library: probes
 targets: [sm90, gfx950]
 kernels:
   probe:
-    args: {{x: f32*, out: i32*, what: i32}}
-    builds: {{toolchain: cuda, source: "{SOURCE}:probe", grid: 1, block: 64, shared: 256}}
+    args: {{x: f32*, out: i32*, what: i32, count: {{type: i32, host: true}}}}
+    builds: {{toolchain: cuda, source: "{SOURCE}:probe", grid: count, block: 64, shared: 256}}
 """
 WAVES = {"sm90": 32, "gfx950": 64}
 LANE = torch.arange(64)
@@ -33,10 +33,10 @@ def probe(tmp_path_factory):
     subprocess.run(command, cwd=folder, check=True)
     kernel = precast.load(folder / "out").kernel("probe")
 
-    def run(target, case, x=None):
+    def run(target, case, x=None, blocks=1):
         out = torch.zeros(8, 64, dtype=torch.int32)
         with simulate(target, matrix=folder / "m.yaml"):
-            kernel(torch.ones(128) if x is None else x, out, CASES.index(case))
+            kernel(torch.ones(128) if x is None else x, out, CASES.index(case), blocks)
         return out.long()
 
     return run
@@ -68,6 +68,17 @@ def test_a_fault_is_named_and_the_next_launch_works(probe, target, case, message
 
 def test_a_missing_barrier_shows(probe):
     assert probe("sm90", "no_barrier")[0].sum() == 32
+
+
+@pytest.mark.parametrize(("target", "wave"), WAVES.items())
+def test_a_kernel_that_counts_on_the_order_of_lanes_shows(probe, target, wave):
+    first, second = probe(target, "queues", blocks=2)[:2]
+    assert torch.equal(first, LANE % wave)
+    assert torch.equal(second, wave - 1 - LANE % wave)
+
+
+def test_dp4a_is_signed_or_not_as_its_arguments_are(probe):
+    assert probe("gfx950", "dots")[0, :2].tolist() == [-126, 1922]
 
 
 def test_lanes_that_never_come_are_a_fault(probe):

@@ -4,7 +4,9 @@ import torch
 import precast_kernels as pk
 from precast import NoArtifact
 from precast_kernels.fp4 import reference as formats
-from precast_kernels.fp4_gemm import reference
+from precast_kernels.fp4_gemm import nvfp4, reference
+from precast_kernels.fp4_gemm.launch import multiply
+from precast_kernels.fp4_gemm.plan import plan_of, splits
 from precast_kernels.fp4_gemm.samples import fused_arguments, nvfp4_arguments, prequant_arguments
 from tests.kernels import test_fp4_gemm
 from tests.kernels.test_fp4_formats import TestLayouts, TestQuantizers, same_bytes
@@ -36,8 +38,29 @@ def test_large_nvfp4_products(device, size):
     check("nvfp4_gemm", *nvfp4_arguments(*size, device))
 
 
-def test_huge_weights_past_2_to_the_31(device):
-    a, b, sfa, sfb = nvfp4_arguments(3, 270_000, 16384, 1, device)
+@pytest.mark.parametrize("convert", [test_fp4_gemm.spaced_rows, pk.to_blocked])
+def test_a_full_gpu_gives_the_same_bits_on_every_run(device, convert):
+    """A slot that was freed too soon would spoil a row or two, once in many runs."""
+    a, b, sfa, sfb = nvfp4_arguments(128, 7168, 2048, 1, device)
+    out = torch.empty(128, 7168, 1, dtype=torch.float16, device=device)
+    product, other = (
+        nvfp4.describe(a, b, convert(sfa), convert(sfb), out),
+        torch.ones(2**25).to(device),
+    )
+    for config in (c for c in product.configs() if c.constants["TOKENS"] >= 16):
+        for split in splits(product.shape, config)[:2]:
+            first = multiply(product, plan_of(config, split)).clone()
+            reference.assert_agrees(first, reference.nvfp4_gemm(a, b, sfa, sfb))
+            differs = torch.zeros((), dtype=torch.bool, device=device)
+            for _ in range(50):
+                other.sum()
+                differs |= (multiply(product, plan_of(config, split)) != first).any()
+            assert not differs, (config.name, split)
+
+
+@pytest.mark.parametrize("tokens", [1, 3, 128])
+def test_huge_weights_past_2_to_the_31(device, tokens):
+    a, b, sfa, sfb = nvfp4_arguments(tokens, 270_000, 16384, 1, device)
     tail = reference.nvfp4_gemm(a, b[-200:], sfa, sfb[-200:])
     reference.assert_agrees(pk.nvfp4_gemm(a, b, sfa, sfb)[:, -200:], tail)
 

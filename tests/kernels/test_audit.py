@@ -81,6 +81,27 @@ def test_the_products_use_the_tensor_cores(target, mma):
         assert re.search(mma, sass(record)), record
 
 
+def test_hoppers_wide_products_load_by_tma_and_run_their_wgmmas_side_by_side():
+    wide = [
+        r
+        for r in records("sm90", "mxfp4_gemm") + records("sm90", "nvfp4_gemm")
+        if "wideners" in r.constants
+    ]
+    assert wide
+    for record in wide:
+        code = sass(record)
+        assert "UTMALDG" in code, record
+        assert code.count("HGMMA") == 4 * len(re.findall(r"HGMMA.*gsb0", code)) == 16, record
+
+
+@pytest.mark.parametrize("target", ["sm90", *NATIVE_FP4])
+def test_the_product_of_one_token_has_dp4a_and_16_byte_loads(target):
+    found = records(target, "nvfp4_gemv")
+    assert len(found) == 2
+    for record in found:
+        assert re.search(r"LDG\S*\.128.*IDP\.4A", sass(record), re.S), record
+
+
 def test_the_hip_product_has_the_scaled_mfma_and_16_byte_loads():
     for record in records("gfx950", "mxfp4_gemm"):
         assert record.toolchain == "hip"

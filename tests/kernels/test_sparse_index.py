@@ -144,6 +144,23 @@ class TestReverseIndex:
         force_plan(monkeypatch, widths, scatter_configs(device, widths)[0], packed=packed, span=400)
         check(sample_call([(300, 300), (100, 200)], block_size=1, strays=strays, device=device))
 
+    @pytest.mark.parametrize("topk", [3, 16])
+    def test_chunks_within_one_request_of_several(self, device, monkeypatch, topk):
+        force_plan(monkeypatch, [9], scatter_configs(device, [9])[0], span=48 * 20)
+        lengths = [(700, 200), (1, 1), (800, 300)]
+        check(sample_call(lengths, topk=topk, block_size=1, strays=False, device=device))
+
+    @pytest.mark.parametrize("seed", range(6))
+    @pytest.mark.parametrize("rows", [None, 5000])
+    def test_senseless_lengths_stay_within_the_tensors(self, device, seed, rows):
+        rng, call = random.Random(seed), sample_call([(40, 300)] * 4, device=device)
+        for name in ("cu_seqlens_q", "cu_seqlens_k"):
+            call[name] = ints([rng.choice([-(10**9), 0, 70, 900, 10**9]) for _ in range(5)], device)
+        with poisoned():
+            row_ptr, q_indices = pk.build_k2q_csr(**call, total_rows=rows)
+        assert (row_ptr[:, 0] == 0).all() and (row_ptr.diff() >= 0).all()
+        assert (row_ptr[:, -1] <= q_indices.shape[1]).all()
+
     @pytest.mark.parametrize("keys", [100, 200_000])
     def test_every_query_picks_one_block(self, device, keys):
         call = sample_call([(3000, keys)], heads=1, topk=3, device=device)
@@ -243,6 +260,37 @@ def test_the_dense_forms_are_inverses():
     assert pk.k2q_to_q2k(k2q, counts, 4, 2)[0, 0].tolist() == [[0, 2], [-1, -1], [1, 2], [0, 1]]
     with pytest.raises(ValueError, match="q2k_indices holds 2"):
         pk.q2k_to_k2q(q2k, 2)
+
+
+def plan_for(target, heads, queries, rows, topk=16, has_slots=False):
+    configs = (library().configs("csr_scatter", target, several=s) for s in (False, True))
+    return plan.choose_plan(plan.Sizes(heads, queries, topk, rows, has_slots), 132, *configs)
+
+
+@pytest.mark.parametrize(
+    ("queries", "rows", "has_slots", "widths", "packed"),
+    [
+        (393_216, 3072, True, [12], False),
+        (655_360, 5120, True, [7, 6], True),
+        (3_932_160, 30_720, False, [8, 7], True),
+        (3_932_160, 30_720, True, [9, 6], True),
+        (2**24, 2**20, True, [10, 10], False),
+        (100, 2**20 + 1, False, [7, 7, 7], True),
+    ],
+)
+def test_a_first_pass_takes_enough_bits_for_the_rest_to_share_a_word(
+    queries, rows, has_slots, widths, packed
+):
+    found = plan_for("sm90", 1, queries, rows, has_slots=has_slots)
+    assert [step.bits for step in found.passes] == widths
+    assert len(widths) == 1 or found.packed == packed
+
+
+@pytest.mark.parametrize("target", ["sm90", "sm100", "sm120", "gfx950"])
+def test_every_chunk_is_chosen_for_some_size(target):
+    sizes = [(queries, rows) for queries in (100, 10**6) for rows in (64, 256, 512, 3000)]
+    chosen = {plan_for(target, 4, *size).passes[0].config for size in sizes}
+    assert chosen == {c.name for c in library().configs("csr_scatter", target, several=False)}
 
 
 def test_the_size_of_work_items():

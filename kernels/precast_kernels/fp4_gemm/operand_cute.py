@@ -26,6 +26,7 @@ class Operand(NamedTuple):
     scale_row_stride: Any  # of 128 rows, if `blocked`
     scale_group_stride: Any
     blocked: Any
+    regular: Any  # whether TMA can copy the scales
 
     def word_stride(self) -> Any:
         """From one scale to the fourth after it."""

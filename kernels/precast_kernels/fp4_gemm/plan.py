@@ -4,7 +4,8 @@ The smaller side of a product is its tokens, and the other its rows of weights. 
 constants say what the planner needs: a tile's `TOKENS` and `ROWS`, how many tiles are `RESIDENT`
 on an SM at once, the `START_NS` that a wave of tiles takes whatever K is, and the `STEP_NS` that an
 SM spends on 128 of a tile's K. It may have a `MAX_SPLIT`; if `CLUSTERED`, the parts of a split are
-added within the launch. With a `DEPTH_UNIT`, K takes as long as the next multiple of that.
+added within the launch, in `SPLIT_NS` a wave. With a `DEPTH_UNIT`, K takes as long as the next
+multiple of that.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from precast_kernels.arithmetic import cdiv
 
 PART_UNIT = 256  # K is split at multiples of this
 
-_CLUSTER_NS, _PART_NS, _LAUNCH_NS = 800, 150, 2500
+_PART_NS, _LAUNCH_NS = 150, 2500
 _CLUSTER_SHARE = 0.87  # of the SMs. A cluster of three or more leaves some of each GPC idle.
 
 
@@ -58,4 +59,5 @@ def estimate_ns(shape: Shape, sm_count: int, config: Config, split: int) -> floa
     time: float = waves * tile["START_NS"] + on_an_sm * steps * tile["STEP_NS"]
     if split == 1:
         return time
-    return time + split * _PART_NS + (waves * _CLUSTER_NS if tile.get("CLUSTERED") else _LAUNCH_NS)
+    time += waves * tile["SPLIT_NS"] if tile.get("CLUSTERED") else _LAUNCH_NS
+    return time + split * _PART_NS

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cutlass import cute
+from cutlass import Int32, cute, select_
 
 from precast_kernels.fp4_gemm.narrow_cute import NarrowKernel
 from precast_kernels.fp4_gemm.operand_cute import Operand
@@ -13,7 +13,7 @@ from precast_kernels.fp4_gemm.wide_cute import WideKernel
 class Product:
     def __init__(
         self, FORMAT: str, FUSED: bool, TOKENS: int, ROWS: int, RESIDENT: int, START_NS: int,
-        STEP_NS: int, MAX_SPLIT: int = 1, CLUSTERED: bool = False, **tuning: Any,
+        STEP_NS: int, MAX_SPLIT: int = 1, CLUSTERED: bool = False, SPLIT_NS: int = 0, **tuning: Any,
     ) -> None:  # fmt: skip
         self.tiling, self.resident = Tiling(FORMAT, FUSED, TOKENS, ROWS), RESIDENT
         self.clustered = CLUSTERED
@@ -33,11 +33,17 @@ class Product:
     ) -> None:  # fmt: skip
         token_tiles = cute.ceil_div(tokens, self.tiling.tokens)
         row_tiles = cute.ceil_div(rows, self.tiling.rows)
+        x_regular = self.regular(
+            x_scales, xs_plane_stride, xs_row_stride, xs_group_stride, xs_blocked
+        )
+        w_regular = self.regular(
+            w_scales, ws_plane_stride, ws_row_stride, ws_group_stride, ws_blocked
+        )
         arguments = Arguments(
             Operand(x, x_scales, tokens, depth // 32, x_plane_stride,
-                    xs_plane_stride, xs_row_stride, xs_group_stride, xs_blocked),
+                    xs_plane_stride, xs_row_stride, xs_group_stride, xs_blocked, x_regular),
             Operand(w, w_scales, rows, depth // 32, w_plane_stride,
-                    ws_plane_stride, ws_row_stride, ws_group_stride, ws_blocked),
+                    ws_plane_stride, ws_row_stride, ws_group_stride, ws_blocked, w_regular),
             out, alpha_tensor, alpha, token_stride, row_stride, planes, split,
             cute.FastDivmodDivisor(token_tiles), cute.FastDivmodDivisor(row_tiles),
         )  # fmt: skip
@@ -53,3 +59,9 @@ class Product:
 
     def cluster(self, split: Any) -> list[Any] | None:
         return [split, 1, 1] if self.clustered else None
+
+    def regular(self, scales: Any, plane: Any, row: Any, group: Any, blocked: Any) -> Any:
+        if self.tiling.fused:
+            return Int32(1)
+        strays = (scales.toint() | plane | row) & 15 | (plane | row) >> 40 | group - 1 | blocked
+        return Int32(select_((strays == 0) & (row > 0), 1, 0))

@@ -5,61 +5,25 @@ third ring, as wgmma's B. Each consumer warpgroup widens its 64 rows of weights 
 A, half a step at a time while the half before is being multiplied.
 
 A running wgmma takes about half of an SM's issue slots, so each other instruction adds to the time.
-Wideners copy nothing themselves, since their fence would wait for the copies.
+Wideners copy nothing themselves: they are the slowest link, and have a fence in each step.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import cutlass
 from cutlass import Float32, Int32, cute
-from cutlass.cute.nvgpu import cpasync
 
 from precast_kernels.fp4_gemm.chunk_cute import Chunk, widen
-from precast_kernels.fp4_gemm.operand_cute import Operand
+from precast_kernels.fp4_gemm.feed_cute import Feed, Task
 from precast_kernels.fp4_gemm.ring_cute import Ring, Turn, first_turn, lay_out
-from precast_kernels.fp4_gemm.stage_cute import LOADERS, Packed, Shuffled, Unquantized
+from precast_kernels.fp4_gemm.scales_cute import LOADERS
+from precast_kernels.fp4_gemm.stage_cute import Packed, Shuffled, Sources, Unquantized
 from precast_kernels.fp4_gemm.sums_cute import Sums, row_of
-from precast_kernels.fp4_gemm.tile_cute import Arguments, Tile, Tiling
-from precast_kernels.hopper import ptx, tma, wgmma
+from precast_kernels.fp4_gemm.tile_cute import Arguments, Tiling
+from precast_kernels.hopper import ptx, wgmma
 
 OCTET_BYTES = 8 * 128 * 2  # a step of eight tokens, widened
 LOADER_REGISTERS = 40
-
-
-class Task(NamedTuple):
-    """A block's tile, its stages of K, and the start of its memory."""
-
-    tile: Tile
-    part: Any
-    begin: Any
-    end: Any
-    base: Any
-
-
-class Feed:
-    """One operand's ring, and the warps that fill it."""
-
-    def __init__(self, stage: Any, slots: int) -> None:
-        self.stage, self.ring = stage, Ring(slots, stage.size)
-
-    @cute.jit
-    def run(self, side: Operand, source: tma.Source, task: Task, top: Any, thread: Any) -> None:
-        cpasync.prefetch_descriptor(source.atom)
-        cursor, turn = self.stage.find_scales(side, task.tile.plane, top, thread), first_turn()
-        is_first = cute.arch.make_warp_uniform(thread // 32) == 0
-        cute.arch.sync_threads()
-        for stage in cutlass.range(task.begin, task.end, unroll=1):
-            self.ring.wait_until_empty(task.base, turn)
-            to, full = self.ring.place(task.base, turn), self.ring.full(task.base, turn)
-            if is_first:
-                with cute.arch.elect_one():
-                    cute.arch.mbarrier_arrive_and_expect_tx(full, self.stage.value_bytes)
-                self.stage.request_values(source, task.tile.plane, top, stage, to, full)
-            self.stage.request_scales(side, cursor, thread, stage, to)
-            ptx.arrive_after_copies(full)
-            ptx.arrive_as_warp(full)
-            turn = self.ring.after(turn)
-        ptx.asm("cp.async.wait_all;", [], pure=False)
 
 
 class WideKernel:
@@ -90,7 +54,7 @@ class WideKernel:
         return self.kernel(a, stages // a.split, stages % a.split, *sources)
 
     @cute.kernel
-    def kernel(self, a: Arguments, share: Any, spare: Any, x: tma.Source, w: tma.Source) -> None:
+    def kernel(self, a: Arguments, share: Any, spare: Any, x: Sources, w: Sources) -> None:
         """Each part of a split has its `share` of the stages, and the first `spare` one more."""
         warp = cute.arch.make_warp_uniform(cute.arch.thread_idx()[0] // 32)
         memory = cutlass.memory.SmemAllocator().allocate(self.landed + 8 * self.consumers + 8, 1024)
@@ -115,12 +79,12 @@ class WideKernel:
             self.consume(a, task, warp)
 
     @cute.jit
-    def start_barriers(self, base: Any, warp: Any) -> None:
+    def start_barriers(self, a: Arguments, base: Any, warp: Any) -> None:
         with cute.arch.elect_one():
             if warp == 0:
-                self.x.ring.start(base, LOADERS + 1, self.wideners)
+                self.x.start(a.x, base, self.wideners)
             elif warp == 1:
-                self.w.ring.start(base, LOADERS + 1, self.consumers)
+                self.w.start(a.w, base, self.consumers)
             elif warp == 2:
                 self.widened.start(base, self.wideners, self.consumers)
             elif warp == 3:
@@ -147,9 +111,11 @@ class WideKernel:
         mine = ptx.kept(warp * octets * OCTET_BYTES + 16 * cute.arch.lane_idx())
         packed, widened = first_turn(), first_turn()
         cute.arch.sync_threads()
-        for _ in cutlass.range(task.begin, task.end, unroll=1):
+        for stage in cutlass.range(task.begin, task.end, unroll=1):
             self.x.ring.wait_until_full(base, packed)
-            chunks = self.x.stage.read_tokens(a.x, self.x.ring.place(base, packed), offsets, octets)
+            chunks = self.x.stage.read_tokens(
+                a.x, self.x.ring.place(base, packed), offsets, stage, octets
+            )
             for step in cutlass.range_constexpr(2):
                 self.widened.wait_until_empty(base, widened, step)
                 to = self.widened.place(base, widened) + step * self.step_bytes + mine
@@ -167,7 +133,7 @@ class WideKernel:
 
     @cute.jit
     def consume(self, a: Arguments, task: Task, warp: Any) -> None:
-        self.start_barriers(task.base, warp)
+        self.start_barriers(a, task.base, warp)
         cute.arch.sync_threads()
         total, alpha = cute.make_rmem_tensor(self.tiling.tokens // 2, Float32), self.tiling.alpha(a)
         total.fill(0.0)

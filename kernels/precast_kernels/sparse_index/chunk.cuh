@@ -109,7 +109,7 @@ struct Chunk {
             keys[i] = i + BATCH < COUNT ? keys[(i + BATCH) % COUNT] : rows[i % BATCH];
         }
       }
-      return NOTHING;
+      return requests.rows;
     }
     const i64 end = max(i64(requests.cu_seqlens_q[1]) * requests.topk - first, i64(0));
     const int blocks = count_blocks(requests.cu_seqlens_k, requests.block_size);

@@ -23,7 +23,8 @@ struct Outputs {
     if (second) second[to] = query | (value - (query << slot_bits)) << 24;
   }
   __device__ void pass_on(unsigned to, unsigned rest, unsigned value, int value_bits) const {
-    first[to] = second ? rest : rest << value_bits | value;
+    // Wrong cu_seqlens_q can make a value too large, and it must not become a digit.
+    first[to] = second ? rest : rest << value_bits | (value & ((1u << value_bits) - 1));
     if (second) second[to] = value;
   }
 };
