@@ -129,7 +129,7 @@ class Kernel:
         """Learns the signature from the manifest that the launch needs, sparing the others."""
         for value in filter(is_array, values):
             pointer = read_pointer(value, f"{self.name}: an argument")
-            if pointer.place.kind in drivers.VENDORS:
+            if drivers.names_a_driver(pointer.place):
                 self._load(*drivers.locate(pointer.place, pointer.address, self.name))
             return
 

@@ -112,3 +112,22 @@ def test_narrow_floats_round_as_torch_does(probe, target):
     assert torch.equal(half, x.half().view(torch.uint16).long())
     assert torch.equal(bfloat, x.bfloat16().view(torch.uint16).long())
     assert torch.equal(widened, x.half().float().view(torch.int32).long())
+
+
+def test_a_target_runs_with_its_own_arguments_while_another_is_out_of_date(tmp_path):
+    def build(parameters, args, *options):
+        (tmp_path / "k.cu").write_text(
+            f'extern "C" __global__ void k({parameters}) {{ *out = n; }}'
+        )
+        how = "{toolchain: cuda, source: 'k.cu:k', grid: 1, block: 1}"
+        kernels = f"kernels: {{k: {{args: {{{args}}}, builds: {how}}}}}"
+        (tmp_path / "m.yaml").write_text(f"library: stale\ntargets: [sm90, gfx950]\n{kernels}")
+        command = [sys.executable, "-m", "precast_aot", "build", "m.yaml", "-o", "out", *options]
+        subprocess.run(command, cwd=tmp_path, check=True)
+
+    build("int n, int* out", "n: i32, out: i32*")
+    build("int* out, int n", "out: i32*, n: i32", "--target", "sm90")
+    out = torch.zeros(1, dtype=torch.int32)
+    with simulate("sm90", matrix=tmp_path / "m.yaml"):
+        precast.load(tmp_path / "out").kernel("k")(out, 5)
+    assert out.item() == 5

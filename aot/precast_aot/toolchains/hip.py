@@ -5,7 +5,6 @@ import importlib.util
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from precast_aot.matrix.plan import Job
 from precast_aot.toolchains import cpp_source, prelude, zig
 from precast_aot.toolchains.base import Compiled, Toolchain
 from precast_aot.toolchains.cpp_source import UNIT
+from precast_aot.toolchains.program import run_compiler
 
 _ENTRY_NAME = re.compile(r'@precast_entry = .*? @"?([\w$.]+)')
 # The switches that AMD's math library reads, and expects its user to define.
@@ -85,17 +85,8 @@ def _hipcc(*arguments: str, folder: Path | None = None) -> str:
     rocm = Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "bin")
     if not (program := shutil.which("hipcc") or shutil.which("hipcc", path=rocm)):
         raise UsageError("`compiler: hipcc` needs ROCm, and hipcc is not on PATH or in ROCM_PATH")
-    result = subprocess.run(
-        [program, *arguments],
-        cwd=folder,
-        env={**os.environ, "HIP_PLATFORM": "amd"},  # or it may find nvcc, and call that
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if result.returncode:
-        raise BuildError(result.stderr.strip() or f"hipcc ended with status {result.returncode}")
-    return result.stdout
+    platform = {"HIP_PLATFORM": "amd"}  # or it may find nvcc, and call that
+    return run_compiler(program, *arguments, folder=folder, variables=platform)
 
 
 def _version(job: Job) -> str:

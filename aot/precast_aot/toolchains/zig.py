@@ -1,11 +1,9 @@
 """Runs the clang and lld that the ziglang package holds, so that no system compiler is needed."""
 
 import importlib.util
-import os
-import subprocess
 from pathlib import Path
 
-from precast_aot.errors import BuildError
+from precast_aot.toolchains.program import run_compiler
 
 
 def home() -> Path:
@@ -17,14 +15,4 @@ def home() -> Path:
 def run(*arguments: str | Path, folder: Path) -> str:
     """Runs in `folder`, which also takes zig's caches, and returns the standard output."""
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder / "zig"))
-    result = subprocess.run(
-        [home() / "zig", *arguments],
-        cwd=folder,
-        env={**os.environ, **caches},
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if result.returncode:
-        raise BuildError(result.stderr.strip() or f"zig ended with status {result.returncode}")
-    return result.stdout
+    return run_compiler(home() / "zig", *arguments, folder=folder, variables=caches)

@@ -52,6 +52,11 @@ def simulating() -> bool:
     return _host_driver.get() is not None
 
 
+def names_a_driver(place: Place) -> bool:
+    """Whether memory there is a known vendor's, or the simulator's."""
+    return place.kind in VENDORS or (place.kind == "cpu" and _host_driver.get() is not None)
+
+
 def locate(place: Place, address: int, what: str) -> tuple[Driver, int]:
     """The driver and the device index for some memory. `what` names it in errors."""
     if place.kind in VENDORS:
