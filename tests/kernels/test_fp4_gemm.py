@@ -164,7 +164,7 @@ class TestNvfp4:
         product, exact = nvfp4.describe(*args, out), reference.nvfp4_gemm(*args)
         check_every_plan(product, exact, most_parts=2)
 
-    @pytest.mark.parametrize(("m", "n"), [(1, 1), (1, 130), (132, 3), (130, 136)])
+    @pytest.mark.parametrize(("m", "n"), [(1, 1), (1, 130), (132, 3), (140, 64), (130, 136)])
     def test_every_tile_writes_its_results_and_no_more(self, device, m, n):
         args = nvfp4_arguments(m, n, 512, 1, device)
         memory = torch.full((m * n + 64,), 7.0, dtype=torch.float16, device=device)

@@ -11,6 +11,8 @@ from precast import Config, Device, Library
 from precast_kernels.binaries import library
 from precast_kernels.fp4_gemm.plan import Plan, Shape, choose_plan
 
+_FEW_ROWS = 64  # any more fill a tile as well as they would as tokens
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -43,8 +45,8 @@ class Product:
         return Shape(self.x.count, self.w.count, self.depth, self.planes)
 
     def with_fewer_tokens(self) -> "Product":
-        """The same result, with the smaller side as the tokens."""
-        if self.x.count <= self.w.count:
+        """The same result, with a small side as the tokens. Swapped, it is slower to store."""
+        if self.x.count <= self.w.count or self.w.count > _FEW_ROWS:
             return self
         return replace(self, x=self.w, w=self.x, out_strides=self.out_strides[::-1])
 

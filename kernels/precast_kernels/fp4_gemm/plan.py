@@ -1,11 +1,11 @@
 """Picks a product's tile and split from its shape, among the configs that were built.
 
-The smaller side of a product is its tokens, and the other its rows of weights. A config's
-constants say what the planner needs: a tile's `TOKENS` and `ROWS`, how many tiles are `RESIDENT`
-on an SM at once, the `START_NS` that a wave of tiles takes whatever K is, and the `STEP_NS` that an
-SM spends on 128 of a tile's K. It may have a `MAX_SPLIT`; if `CLUSTERED`, the parts of a split are
-added within the launch, in `SPLIT_NS` a wave. With a `DEPTH_UNIT`, K takes as long as the next
-multiple of that.
+One side of a product is its tokens, and the other its rows of weights. A config's constants say
+what the planner needs: a tile's `TOKENS` and `ROWS`, how many tiles are `RESIDENT` on an SM at
+once, the `START_NS` that a wave of tiles takes whatever K is, and the `STEP_NS` that an SM spends
+on 128 of a tile's K. It may have a `MAX_SPLIT`; if `CLUSTERED`, the parts of a split are added
+within the launch, in `SPLIT_NS` a wave. With a `DEPTH_UNIT`, K takes as long as the next multiple
+of that.
 """
 
 from collections.abc import Sequence
