@@ -141,7 +141,7 @@ kernels:
           64x128:
             constants:
               {TOKENS: 64, ROWS: 128, START_NS: 2400, STEP_NS: 520, SPLIT_NS: 750,
-               wideners: 8, stages: 4, buffers: 2, <<: *wide}
+               wideners: 4, stages: 4, buffers: 2, <<: *wide}
           128x128:
             constants:
               {TOKENS: 128, ROWS: 128, START_NS: 3100, STEP_NS: 765, SPLIT_NS: 1550,
@@ -206,7 +206,7 @@ kernels:
           64x192:
             constants:
               {TOKENS: 64, ROWS: 192, START_NS: 2900, STEP_NS: 860, SPLIT_NS: 1200,
-               wideners: 8, stages: 2, buffers: 2, registers: 104, <<: *wide}
+               wideners: 4, stages: 2, buffers: 2, <<: *wide}
       - <<: *gemm_hip
         constants: {INPUT: bf16, MAX_SPLIT: 4, RESIDENT: 2, START_NS: 2000}
       - <<: *gemm_triton

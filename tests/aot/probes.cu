@@ -44,7 +44,10 @@ extern "C" __global__ void probe(const float* in, int* out, int what) {
     }
   }
   if (what == queues) out[64 * blockIdx.x + i] = atomicAdd(fixed + i / warpSize, 1);
-  if (what == dots) out[0] = __dp4a(0x01ff7f80, 0x02030405, 7), out[1] = __dp4a(0x01ff7f80u, 0x02030405u, 7u);
+  if (what == dots) {
+    out[0] = __dp4a(0x01ff7f80, 0x02030405, 7), out[1] = __dp4a(0x01ff7f80u, 0x02030405u, 7u);
+    out[2] = __dp2a_lo(0x0002ffff, 0xff03, 7), out[3] = __dp2a_lo(0x0002ffffu, 0xff03u, 7u);
+  }
   if (what == atomics) {
     atomicMax(out, i);
     atomicInc(reinterpret_cast<unsigned*>(out + 1), 9);

@@ -77,8 +77,8 @@ def test_a_kernel_that_counts_on_the_order_of_lanes_shows(probe, target, wave):
     assert torch.equal(second, wave - 1 - LANE % wave)
 
 
-def test_dp4a_is_signed_or_not_as_its_arguments_are(probe):
-    assert probe("gfx950", "dots")[0, :2].tolist() == [-126, 1922]
+def test_dot_products_are_signed_or_not_as_their_arguments_are(probe):
+    assert probe("gfx950", "dots")[0, :4].tolist() == [-126, 1922, 2, 197122]
 
 
 def test_lanes_that_never_come_are_a_fault(probe):

@@ -28,7 +28,7 @@ class Feed:
         self.stage, self.ring = stage, Ring(slots, stage.size)
 
     def start(self, side: Operand, base: Any, readers: int) -> None:
-        self.ring.start(base, cutlass.select_(side.regular != 0, 1, 1 + LOADERS), readers)
+        self.ring.start(base, cutlass.select_(side.regular != 0, 1, 1 + 32 * LOADERS), readers)
 
     @cute.jit
     def run(
@@ -68,9 +68,8 @@ class Feed:
             if is_first:
                 self.request(sources, task, top, stage, turn)
             to = self.ring.place(task.base, turn) + self.stage.sizes[0]
-            self.stage.copier.request(side, cursor, thread, self.stage.piece(stage), to)
-            ptx.arrive_after_copies(self.ring.full(task.base, turn))
-            ptx.arrive_as_warp(self.ring.full(task.base, turn))
+            full = self.ring.full(task.base, turn)
+            self.stage.copier.request(side, cursor, thread, self.stage.piece(stage), to, full)
             turn = self.ring.after(turn)
         ptx.asm("cp.async.wait_all;", [], pure=False)
 

@@ -43,7 +43,7 @@ class NarrowKernel:
                 a.split,
             )
             landing = Int32(allocator.allocate(16 * self.runs * self.max_split, 16).toint())
-            self.expect_parts(landing, split)
+            self.start_landing(landing)
         warp = cute.arch.make_warp_uniform(thread // 32)
         tile, alpha = self.tiling.find(a, number), self.tiling.alpha(a)
         self.sum_stages(a, tile, memory + warp * self.warp_bytes, warp * split + part, split)
@@ -88,13 +88,10 @@ class NarrowKernel:
             self.share(ring + 64 * i, total[None, i])
 
     @cute.jit
-    def expect_parts(self, landing: Any, split: Any) -> None:
+    def start_landing(self, landing: Any) -> None:
         """The first block's own place in `landing` holds the barrier."""
         if cute.arch.thread_idx()[0] == 0:
             cute.arch.mbarrier_init(ptx.barrier_at(landing), 1)
-            cute.arch.mbarrier_arrive_and_expect_tx(
-                ptx.barrier_at(landing), 16 * self.runs * (split - 1)
-            )
             cute.arch.mbarrier_init_fence()
         cute.arch.cluster_arrive_relaxed()
 
@@ -104,6 +101,9 @@ class NarrowKernel:
         if part > 0:
             ptx.send_to_cluster(at + 16 * self.runs * part, 0, [sums[i] for i in range(4)], barrier)
         else:
+            if run == 0:
+                cute.arch.mbarrier_arrive_and_expect_tx(barrier, 16 * self.runs * (split - 1))
+            cute.arch.sync_warp()
             ptx.wait(barrier, 0)
             for rank in cutlass.range(1, split, unroll=1):
                 values = ptx.load_shared_16_bytes(at + 16 * self.runs * rank, Float32)
@@ -112,8 +112,11 @@ class NarrowKernel:
 
     def store(self, a: Arguments, plane: Any, token: Any, row: Any, sums: list[Any]) -> None:
         at = self.tiling.address(a, plane, token, row)
-        is_run = (a.row_stride == 1) & (at & 7 == 0) & (row + 4 <= a.w.count)
         words = [self.tiling.pack(a, *sums[:2]), self.tiling.pack(a, *sums[2:])]
+        if self.tiling.fused:
+            ptx.store_global(at, words, row < a.w.count, "v2.b32")
+            return
+        is_run = (a.row_stride == 1) & (at & 7 == 0) & (row + 4 <= a.w.count)
         ptx.store_global(at, words, is_run, "v2.b32")
         count = cutlass.select_(is_run, 0, a.w.count - row)
         for i in range(4):

@@ -1,4 +1,7 @@
-"""A ring of slots in shared memory, each with a barrier for being full and one for being empty."""
+"""A ring of slots in shared memory, each with a barrier for being full and one for being empty.
+
+Every thread arrives for itself. Electing a lane is no faster, and racecheck can't follow it.
+"""
 
 from typing import Any, NamedTuple
 

@@ -39,17 +39,21 @@ class ScaleCopier:
         return Cursor(starts, groups, ptx.kept(has_words))
 
     @cute.jit
-    def request(self, side: Operand, cursor: Cursor, thread: Any, piece: Any, to: Any) -> None:
-        """Of each row, scales 16 · `piece` and the fifteen after it."""
+    def request(
+        self, side: Operand, cursor: Cursor, thread: Any, piece: Any, to: Any, full: Any
+    ) -> None:
+        """Of each row, scales 16 · `piece` and the fifteen after it. Each thread arrives at `full`."""
         at, left = to + 4 * thread, cursor.groups - 16 * piece
         if cursor.has_words != 0:
             stride = Uint32(cutlass.select_(side.blocked != 0, 2048, 16))
             for i in cutlass.range_constexpr(len(cursor.starts)):
                 address = ptx.multiply_add_wide(piece, stride, cursor.starts[i])
                 ptx.copy_row_async(at + 256 * i, address, 0, left, 0, 4)
+            ptx.arrive_after_copies(full)
         else:
             for byte in cutlass.range(4, unroll=1):
                 offset = 4 * piece * side.word_stride() + byte * side.scale_group_stride
                 for i in cutlass.range_constexpr(len(cursor.starts)):
                     value = ptx.load_byte(cursor.starts[i] + offset, byte < left)
                     ptx.store_shared(at + 256 * i + byte, value, "u8")
+            cute.arch.mbarrier_arrive(full)

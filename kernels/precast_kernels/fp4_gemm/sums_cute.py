@@ -37,7 +37,12 @@ class Sums:
         left = cutlass.min(a.x.count - token, self.tiling.tokens - 8 * part)
         row = tile.row + cute.arch.thread_idx()[0] // 32 * 16
         start = self.tiling.address(a, tile.plane, token, row)
-        if (a.row_stride == 1) & ((start | 2 * a.token_stride) & 7 == 0) & (row + 16 <= a.w.count):
+        if cutlass.const_expr(self.tiling.fused):
+            if row < a.w.count:
+                self.store_runs(a, start + lane % 4 * 8, left, total)
+        elif (
+            (a.row_stride == 1) & ((start | 2 * a.token_stride) & 7 == 0) & (row + 16 <= a.w.count)
+        ):
             self.store_runs(a, start + lane % 4 * 8, left, total)
         else:
             self.store_each(a, start, left, a.w.count - row, total)

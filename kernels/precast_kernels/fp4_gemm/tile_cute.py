@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import cutlass
-from cutlass import Int64, cute
+from cutlass import Float32, Int32, Int64, cute
 
 from precast_kernels.fp4_gemm.operand_cute import Operand
 from precast_kernels.hopper import ptx
@@ -31,6 +31,8 @@ class Tile(NamedTuple):
 
 
 class Tiling:
+    """Only NVFP4 has an alpha. A `fused` result is one row-major plane, of whole runs of 16 rows."""
+
     def __init__(self, fp4_format: str, fused: bool, tokens: int, rows: int) -> None:
         self.format, self.fused, self.tokens, self.rows = fp4_format, fused, tokens, rows
         self.dtype, self.gain = ("f16", F16_GAIN**2) if fp4_format == "nvfp4" else ("bf16", 1.0)
@@ -38,19 +40,23 @@ class Tiling:
     def find(self, a: Arguments, number: Any) -> Tile:
         """Tiles of the same weights are neighbours, so that they meet in L2."""
         rest, token_tile = divmod(number, a.token_tiles)
-        plane, row_tile = divmod(rest, a.row_tiles)
+        plane, row_tile = (Int32(0), rest) if self.fused else divmod(rest, a.row_tiles)
         return Tile(plane, token_tile * self.tokens, row_tile * self.rows)
 
     @cute.jit
     def alpha(self, a: Arguments) -> Any:
-        alpha = a.alpha * self.gain
-        if a.alpha_tensor.toint() != 0:
-            alpha *= cute.make_tensor(a.alpha_tensor, 1)[0]
+        alpha = Float32(1)
+        if cutlass.const_expr(self.format == "nvfp4"):
+            alpha = a.alpha * self.gain
+            if a.alpha_tensor.toint() != 0:
+                alpha *= cute.make_tensor(a.alpha_tensor, 1)[0]
         return alpha
 
     def pack(self, a: Arguments, low: Any, high: Any) -> Any:
         return ptx.pack_pair(low, high, "f16" if a.out.dtype is cutlass.Float16 else "bf16")
 
     def address(self, a: Arguments, plane: Any, token: Any, row: Any) -> Any:
+        if self.fused:
+            return a.out.toint() + 2 * (Int64(token) * a.w.count + row)
         offset = Int64(plane) * a.x.count * a.w.count + token * a.token_stride + row * a.row_stride
         return a.out.toint() + 2 * offset

@@ -29,8 +29,9 @@ __device__ __forceinline__ unsigned positive_parts(unsigned codes) {
 
 __device__ __forceinline__ unsigned negated(unsigned codes) { return codes ^ 0x88888888; }
 
+// A shift would take the pipe that the lookups keep busy.
 __device__ __forceinline__ unsigned half_of(unsigned word, int half) {
-  return half ? __byte_perm(word, 0, 0x32) : word;
+  return half ? __dp2a_lo(word, 0x100u, 0u) : word;
 }
 
 // The two E4M3 numbers in the low half of `bytes`.

@@ -82,13 +82,15 @@ class WideKernel:
     def start_barriers(self, a: Arguments, base: Any, warp: Any) -> None:
         with cute.arch.elect_one():
             if warp == 0:
-                self.x.start(a.x, base, self.wideners)
+                self.x.start(a.x, base, 32 * self.wideners)
             elif warp == 1:
-                self.w.start(a.w, base, self.consumers)
+                self.w.start(a.w, base, 32 * self.consumers)
             elif warp == 2:
-                self.widened.start(base, self.wideners, self.consumers)
+                self.widened.start(base, 32 * self.wideners, 32 * self.consumers)
             elif warp == 3:
-                cute.arch.mbarrier_init(ptx.barrier_at(base + self.landed + 8 * self.consumers), 1)
+                cute.arch.mbarrier_init(
+                    ptx.barrier_at(base + self.landed + 8 * self.consumers), 32 * self.consumers
+                )
             cute.arch.mbarrier_init(ptx.barrier_at(base + self.landed + 8 * warp), 1)
             cute.arch.mbarrier_init_fence()
 
@@ -121,8 +123,8 @@ class WideKernel:
                 to = self.widened.place(base, widened) + step * self.step_bytes + mine
                 self.store_tokens(self.x.stage.widen_tokens(chunks[step]), to)
                 cute.arch.fence_view_async_shared()  # wgmma reads through the async proxy
-                ptx.arrive_as_warp(self.widened.full(base, widened, step))
-            ptx.arrive_as_warp(self.x.ring.empty(base, packed))
+                cute.arch.mbarrier_arrive(self.widened.full(base, widened, step))
+            cute.arch.mbarrier_arrive(self.x.ring.empty(base, packed))
             packed, widened = self.x.ring.after(packed), self.widened.after(widened)
 
     def store_tokens(self, octets: list[list[Any]], to: Any) -> None:
@@ -164,11 +166,11 @@ class WideKernel:
             weights = self.widen_weights(chunks, 0)
             self.widened.wait_until_full(base, widened, step)
             self.multiply(weights, start, total)
-            ptx.arrive_as_warp(
+            cute.arch.mbarrier_arrive(
                 self.widened.empty(base, widened) if step else ptx.barrier_at(in_use)
             )
             if step == 1:  # no earlier: all that was read has now been used, so it has arrived
-                ptx.arrive_as_warp(self.w.ring.empty(base, packed))
+                cute.arch.mbarrier_arrive(self.w.ring.empty(base, packed))
             self.multiply(self.widen_weights(chunks, 1), start + 64, total)
 
     def widen_weights(self, chunks: list[Chunk], half: int) -> list[Any]:

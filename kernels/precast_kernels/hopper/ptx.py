@@ -78,17 +78,8 @@ def copy_row_async(to: Any, start: Any, row: int, rows: Any, pitch: Any, size: i
 
 
 def arrive_after_copies(barrier: Any) -> None:
-    """Holds the barrier's phase open until this thread's `copy_row_async`s have landed."""
-    asm("cp.async.mbarrier.arrive.shared::cta.b64 [$0];", [], Int32(barrier.toint()), pure=False)
-
-
-def arrive_as_warp(barrier: Any) -> None:
-    code = """{
-        .reg .pred chosen;
-        bar.warp.sync -1;
-        elect.sync _|chosen, -1;
-        @chosen mbarrier.arrive.shared::cta.b64 _, [$0];
-    }"""
+    """This thread arrives once its `copy_row_async`s have landed."""
+    code = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [$0];"
     asm(code, [], Int32(barrier.toint()), pure=False)
 
 
@@ -185,6 +176,14 @@ def multiply_add_wide(a: Any, b: Any, c: Any) -> Any:
 
 def exp2(x: Any) -> Any:
     return asm("ex2.approx.ftz.f32 $0, $1;", [Float32], Float32(x))[0]
+
+
+def unknown_one() -> Any:
+    """1, in a grid of one or two dimensions, but not to the compiler.
+
+    A loop of that many turns keeps a rare `if` a branch. As predicates, it would cost issue slots.
+    """
+    return asm("mov.u32 $0, %nctaid.z;", [Int32])[0]
 
 
 def permute_bytes(low: Any, high: Any, selector: Any) -> Any:

@@ -26,16 +26,22 @@ def round_to_mxfp4(groups: list[list[Any]]) -> list[list[Any]]:
 
 @cute.jit
 def _round_groups(pairs: Any, sizes: list[Any], any_is_huge: Any) -> None:
-    if cute.arch.vote_any_sync(any_is_huge):
-        for g in cutlass.range_constexpr(len(sizes)):
-            is_huge, group = sizes[g] >= _HUGE, pairs[None, g]
-            _multiply(group, cutlass.select_(is_huge, 0x3B80, _ONE))  # 2^-8
-            _round(group, _scale_for(sizes[g]) - cutlass.select_(is_huge, 8 << 7, 0))
-            back = cutlass.select_(sizes[g] >= 0x7F80, 0x7FC0, 0x4380)  # NaN, or 2^8
-            _multiply(group, cutlass.select_(is_huge, back, _ONE))
-    else:
-        for g in cutlass.range_constexpr(len(sizes)):
-            _round(pairs[None, g], _scale_for(sizes[g]))
+    scales = cute.make_rmem_tensor(len(sizes), Int32)
+    for g in cutlass.range_constexpr(len(sizes)):
+        scales[g] = _scale_for(sizes[g])
+    is_rare = cute.arch.vote_any_sync(any_is_huge)
+    if is_rare:
+        for _ in cutlass.range(ptx.unknown_one(), unroll=1):
+            for g in cutlass.range_constexpr(len(sizes)):
+                _multiply(pairs[None, g], cutlass.select_(sizes[g] >= _HUGE, 0x3B80, _ONE))  # 2^-8
+                scales[g] -= cutlass.select_(sizes[g] >= _HUGE, 8 << 7, 0)
+    for g in cutlass.range_constexpr(len(sizes)):
+        _round(pairs[None, g], scales[g])
+    if is_rare:
+        for _ in cutlass.range(ptx.unknown_one(), unroll=1):
+            for g in cutlass.range_constexpr(len(sizes)):
+                back = cutlass.select_(sizes[g] >= 0x7F80, 0x7FC0, 0x4380)  # NaN, or 2^8
+                _multiply(pairs[None, g], cutlass.select_(sizes[g] >= _HUGE, back, _ONE))
 
 
 def _scale_for(size: Any) -> Any:

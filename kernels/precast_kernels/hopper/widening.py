@@ -76,11 +76,12 @@ def widen_mxfp4(parts: Sequence[tuple[Sequence[Any], Any]]) -> list[list[Any]]:
 @cute.jit
 def _apply_large_scales(pairs: Any, scales: list[Any], largest: Any) -> None:
     if cute.arch.vote_any_sync(largest > 128):
-        for part in cutlass.range_constexpr(len(scales)):
-            rest = (cutlass.max(scales[part], Uint32(128)) - 1) * Uint32(0x00800080)
-            rest = Uint32(cutlass.select_(scales[part] == 255, Uint32(0x7FC07FC0), rest))
-            for i in cutlass.range_constexpr(pairs.shape[0]):
-                pairs[i, part] = ptx.multiply_bf16x2(pairs[i, part], rest)
+        for _ in cutlass.range(ptx.unknown_one(), unroll=1):
+            for part in cutlass.range_constexpr(len(scales)):
+                rest = (cutlass.max(scales[part], Uint32(128)) - 1) * Uint32(0x00800080)
+                rest = Uint32(cutlass.select_(scales[part] == 255, Uint32(0x7FC07FC0), rest))
+                for i in cutlass.range_constexpr(pairs.shape[0]):
+                    pairs[i, part] = ptx.multiply_bf16x2(pairs[i, part], rest)
 
 
 def f16_factors(scales: Any, half: int = 0) -> list[Any]:
@@ -100,8 +101,8 @@ def widen_to_f16(words: Sequence[Any], factor: Any) -> list[Any]:
 
     One multiply serves every E4M3 scale: each product is a multiple of 2^-24, the least fp16.
     """
-    # The grid is flat. Given a constant, ptxas would shift and add on the busier integer pipe.
-    pairs, two = [], ptx.asm("{ mov.u32 $0, %nctaid.z; add.u32 $0, $0, 1; }", [Uint32])[0]
+    # Given a constant, ptxas would shift and add on the busier integer pipe.
+    pairs, two = [], Uint32(ptx.unknown_one() + 1)
     for word in words:
         # With its sign at bit 7 and its magnitude at bits 1 to 3, a byte is the upper half of an
         # fp16 that is 2^-14 times the value. A carry takes the even value's sign up there.

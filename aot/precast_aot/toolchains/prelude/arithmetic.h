@@ -110,6 +110,12 @@ PRECAST_INLINE unsigned __dp4a(unsigned x, unsigned y, unsigned sum) {
   for (int i = 0; i < 32; i += 8) sum += (x >> i & 255) * (y >> i & 255);
   return sum;
 }
+PRECAST_INLINE int __dp2a_lo(int x, int y, int sum) {
+  return sum + short(x) * (signed char)y + (x >> 16) * (signed char)(y >> 8);
+}
+PRECAST_INLINE unsigned __dp2a_lo(unsigned x, unsigned y, unsigned sum) {
+  return sum + (x & 0xffff) * (y & 255) + (x >> 16) * (y >> 8 & 255);
+}
 PRECAST_INLINE unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = (unsigned long long)high << 32 | low;
   unsigned result = 0;
