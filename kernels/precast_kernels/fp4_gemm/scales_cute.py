@@ -42,7 +42,7 @@ class ScaleCopier:
     def request(
         self, side: Operand, cursor: Cursor, thread: Any, piece: Any, to: Any, full: Any
     ) -> None:
-        """Of each row, scales 16 · `piece` and the fifteen after it. Each thread arrives at `full`."""
+        """Of each row, the sixteen scales from 16 · `piece` on. Each thread arrives at `full`."""
         at, left = to + 4 * thread, cursor.groups - 16 * piece
         if cursor.has_words != 0:
             stride = Uint32(cutlass.select_(side.blocked != 0, 2048, 16))

@@ -31,7 +31,7 @@ class Tile(NamedTuple):
 
 
 class Tiling:
-    """Only NVFP4 has an alpha. A `fused` result is one row-major plane, of whole runs of 16 rows."""
+    """Only NVFP4 has an alpha. A `fused` result is one row-major plane, with rows in 16s."""
 
     def __init__(self, fp4_format: str, fused: bool, tokens: int, rows: int) -> None:
         self.format, self.fused, self.tokens, self.rows = fp4_format, fused, tokens, rows

@@ -123,13 +123,14 @@ struct Order {
     const auto pair_at = [&](int table, int i) -> uint2& {
       return *reinterpret_cast<uint2*>(memory + table * PITCH + counters.place(first + i));
     };
+    const bool is_idle = MINE > 2 && first >= digits;  // with two, there is little to save
     int sum = 0;
 #pragma unroll
     for (int i = 0; i < MINE; i += 2) {
       unsigned halves[2] = {};
 #pragma unroll
       for (int table = 0; table < TABLES; table++) {
-        const uint2 counts = pair_at(table, i);
+        const uint2 counts = is_idle ? make_uint2(0, 0) : pair_at(table, i);
         halves[0] += counts.x, halves[1] += counts.y;
       }
 #pragma unroll
@@ -141,6 +142,7 @@ struct Order {
     const Scan chunk = block_scan<THREADS>(sum);
 #pragma unroll
     for (int i = 0; i < MINE; i += 2) {
+      if (is_idle) break;
       const unsigned before = chunk.before * 0x10001u;
       uint2 places = make_uint2(sums[i] + before, sums[i + 1] + before);
       offsets[counters.place(first + i)] = skipped[i] - (places.x & 0xffff);
