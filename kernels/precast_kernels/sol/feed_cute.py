@@ -59,8 +59,8 @@ class Feed:
             for slot in cutlass.range_constexpr(self.slots):
                 cute.arch.mbarrier_init(shared.keys_full + slot, 1)
                 cute.arch.mbarrier_init(shared.values_full + slot, 1)
-                cute.arch.mbarrier_init(shared.keys_empty + slot, 4 * self.teams + 1)
-                cute.arch.mbarrier_init(shared.values_empty + slot, 4 * self.teams + 1)
+                cute.arch.mbarrier_init(shared.keys_empty + slot, 128 * self.teams + 1)
+                cute.arch.mbarrier_init(shared.values_empty + slot, 128 * self.teams + 1)
             for place in cutlass.range_constexpr(self.teams * QUEUE):
                 cute.arch.mbarrier_init(shared.queued + place, 1)
             for group in cutlass.range_constexpr(ROUND):
@@ -102,7 +102,7 @@ class Feed:
         phase = state[0] >> slot & 1
         state[0] ^= 1 << slot
         # The feed leaves a slot on behalf of the teams that have no use for it.
-        absent = 4 * (self.teams - cute.arch.popc(cute.arch.vote_ballot_sync(uses))) + 1
+        absent = 128 * (self.teams - cute.arch.popc(cute.arch.vote_ballot_sync(uses))) + 1
         barriers = (shared.keys_full, shared.keys_empty), (shared.values_full, shared.values_empty)
         for i, (full, empty) in enumerate(barriers):
             if self.slots == 1:  # its keys may come while its values are in use

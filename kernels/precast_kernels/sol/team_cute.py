@@ -45,15 +45,11 @@ class Team:
         for row in cutlass.range_constexpr(2):
             self.store(a, task, self.token(task, team, row), *softmax.finish(state, row))
 
-    @cute.jit
     def next_entry(self, shared: Shared, team: Any, count: Any) -> Any:
-        """Read by the lane that will leave the slot, which is what frees the entry's place."""
         place, phase = ptx.ring_position(count, QUEUE)
         cute.arch.mbarrier_wait(shared.queued + (team * QUEUE + place), phase)
-        entry = Int32(0)
-        if cute.arch.lane_idx() == 0:
-            entry = Int32(ptx.load_shared(shared.queues + 4 * (team * QUEUE + place)))
-        return cute.arch.make_warp_uniform(cute.arch.shuffle_sync(entry, 0))
+        entry = Int32(ptx.load_shared(shared.queues + 4 * (team * QUEUE + place)))
+        return cute.arch.make_warp_uniform(entry)
 
     @cute.jit
     def attend(
@@ -66,7 +62,7 @@ class Team:
         cute.arch.mbarrier_wait(shared.keys_full + slot, phase)
         scores = self.products.score(queries, keys)
         if cutlass.const_expr(self.frees_keys_early):
-            self.leave(shared.keys_empty + slot)
+            cute.arch.mbarrier_arrive(shared.keys_empty + slot)
         is_summaries = entry & SUMMARIES != 0
         columns = Int32(cutlass.select_(is_summaries, count_blocks(a.keys), a.keys)) - 64 * index
         if is_summaries | (columns < 64):
@@ -81,13 +77,7 @@ class Team:
             softmax.discount(state, scores, columns - 1, -a.keys & 63)
         cute.arch.mbarrier_wait(shared.values_full + slot, phase)
         self.products.accumulate(weights, keys + TILE_BYTES, state.result)
-        self.leave(shared.values_empty + slot)
-
-    @cute.jit
-    def leave(self, barrier: Any) -> None:
-        cute.arch.sync_warp()
-        if cute.arch.lane_idx() == 0:
-            cute.arch.mbarrier_arrive(barrier)
+        cute.arch.mbarrier_arrive(shared.values_empty + slot)
 
     def token(self, task: Task, team: Any, row: int) -> Any:
         thread = ptx.fresh_thread_index() & 127
