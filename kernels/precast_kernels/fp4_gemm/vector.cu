@@ -88,7 +88,8 @@ struct Cursor {
 
   // A chunk of 32 values and its two scales, for each row. Rows past `last` repeat that one.
   template <int ROWS>
-  __device__ __forceinline__ void read(int last, uint4 (&codes)[ROWS], unsigned (&pairs)[ROWS]) const {
+  __device__ __forceinline__ void read(int last, uint4 (&codes)[ROWS],
+                                       unsigned (&pairs)[ROWS]) const {
 #pragma unroll
     for (int i = 0; i < ROWS; i++) {
       const u8* at = scales + min(i, last) * scale_pitch;
@@ -99,12 +100,14 @@ struct Cursor {
 
   // The same in a third of the instructions, if it `has_pairs` and all the rows.
   template <int ROWS>
-  __device__ __forceinline__ void read_quickly(uint4 (&codes)[ROWS], unsigned (&pairs)[ROWS]) const {
+  __device__ __forceinline__ void read_quickly(uint4 (&codes)[ROWS],
+                                               unsigned (&pairs)[ROWS]) const {
 #pragma unroll
     for (int i = 0; i < ROWS; i++) codes[i] = load_once(values + u64(chunks) * i);
 #pragma unroll
     for (int i = 0; i < ROWS; i++)
-      pairs[i] = __ldg(reinterpret_cast<const unsigned short*>(scales + u64(unsigned(scale_pitch)) * i));
+      pairs[i] = __ldg(
+          reinterpret_cast<const unsigned short*>(scales + u64(unsigned(scale_pitch)) * i));
   }
 };
 
@@ -182,7 +185,8 @@ __global__ void __launch_bounds__(32 * WARPS, 32 / WARPS) product(
 
   float sums[ROWS] = {};
 #pragma unroll 1
-  for (int chunk = threadIdx.x; chunk < chunks; chunk += blockDim.x, in_x.advance(), in_w.advance()) {
+  for (int chunk = threadIdx.x; chunk < chunks;
+       chunk += blockDim.x, in_x.advance(), in_w.advance()) {
     uint4 x_codes[1], codes[ROWS];
     unsigned x_pair[1], w_pairs[ROWS];
     in_x.read(0, x_codes, x_pair);
@@ -199,6 +203,7 @@ __global__ void __launch_bounds__(32 * WARPS, 32 / WARPS) product(
     float total = 0;
 #pragma unroll
     for (int warp = 0; warp < WARPS; warp++) total += 32 * warp < blockDim.x ? parts[warp][row] : 0;
-    out[i64(plane) * tokens * rows + token * token_stride + (top + row) * row_stride] = total * alpha;
+    out[i64(plane) * tokens * rows + token * token_stride + (top + row) * row_stride] =
+        total * alpha;
   }
 }

@@ -38,7 +38,9 @@ struct Counters {
   static constexpr int MOST_GAP = 2;
   int gap;
 
-  __device__ static Counters of(const Requests& requests) { return {requests.request_of ? MOST_GAP : 0}; }
+  __device__ static Counters of(const Requests& requests) {
+    return {requests.request_of ? MOST_GAP : 0};
+  }
   __device__ constexpr unsigned place(unsigned digit) const { return digit + digit / 64 * gap; }
 
   // Turns each key into its digit's counter. Those at or above `limit` get the digit `spare`.

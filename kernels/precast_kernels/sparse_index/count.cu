@@ -61,7 +61,8 @@ __global__ void __launch_bounds__(THREADS) scan_chunks(
   for (int start = 0; start < length; start += BATCH) {
     int read[BATCH];
 #pragma unroll
-    for (int i = 0; i < BATCH; i++) read[i] = start + i < length ? mine[i64(start + i) * digits] : 0;
+    for (int i = 0; i < BATCH; i++)
+      read[i] = start + i < length ? mine[i64(start + i) * digits] : 0;
 #pragma unroll
     for (int i = 0; i < BATCH; i++) {
       if (start + i < length) mine[i64(start + i) * digits] = before;

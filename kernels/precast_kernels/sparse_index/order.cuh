@@ -1,8 +1,9 @@
 // Puts a chunk in order of digit, and then of entry, in shared memory.
 //
-// Each wave has a stretch of the chunk and counters of its own, so an entry's rank is what an atomic
-// add returns. That leaves open only the order of lanes that count the same digit at once. Hopper
-// takes them from the lowest. Nothing promises that, so `visit` checks, and mends what it finds.
+// Each wave has a stretch of the chunk and counters of its own, so an entry's rank is what an
+// atomic add returns. That leaves open only the order of lanes that count the same digit at once.
+// It is right if they are served from the lowest. Nothing promises that, so `visit` checks, and
+// mends what it finds.
 #pragma once
 
 #include "chunk.cuh"
@@ -32,12 +33,13 @@ struct Order {
   // An entry with no digit is counted too, apart for each lane. That is cheaper than a branch.
   __device__ static unsigned no_digit() { return DIGITS + this_lane(); }
 
-  // An item starts as its digit's counter. `totals` has the head's count of each digit, and `earlier` that
-  // of the chunks before this one. Where each digit starts goes to `starts`, if it is given.
-  // `foresee` is told early where in the result each of the chunk's runs will start.
+  // An item starts as its digit's counter. `totals` has the head's count of each digit, and
+  // `earlier` that of the chunks before this one. Where each digit starts goes to `starts`, if it
+  // is given. `foresee` is told early where in the result each of the chunk's runs will start.
   template <class Foresee>
-  __device__ __forceinline__ void sort(unsigned (&items)[ITEMS], const int* totals, const int* earlier,
-                                       int digits, int* starts, Foresee foresee) {
+  __device__ __forceinline__ void sort(unsigned (&items)[ITEMS], const int* totals,
+                                       const int* earlier, int digits, int* starts,
+                                       Foresee foresee) {
     for (int i = threadIdx.x; i < TABLES * PITCH / 4; i += THREADS)
       reinterpret_cast<uint4*>(memory)[i] = make_uint4(0, 0, 0, 0);
     __syncthreads();
@@ -56,7 +58,8 @@ struct Order {
     offsets[counters.place(MINE * threadIdx.x)] = all_bits;
     place_digits(totals, earlier, digits, starts, foresee);
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++) items[i] += at_byte<unsigned short>(table, 2 * half + (items[i] >> 16));
+    for (int i = 0; i < ITEMS; i++)
+      items[i] += at_byte<unsigned short>(table, 2 * half + (items[i] >> 16));
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < ITEMS; i++)
