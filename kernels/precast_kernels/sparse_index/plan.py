@@ -79,12 +79,13 @@ def plan_with(
 
 
 def _choose_config(sizes: Sizes, digits: int, sm_count: int, configs: Sequence[Config]) -> Config:
-    """The shortest chunks that make long runs, or else the longest that keep the GPU busy."""
+    """The fewest counters that make long runs, or else the longest chunks that fill the GPU."""
     fitting = sorted((c for c in configs if c.constants["DIGITS"] >= digits), key=_span)
     busy = [
         c for c in fitting if sizes.picks >= 0.9 * sm_count * c.constants["RESIDENT"] * _span(c)
     ]
-    return next((c for c in busy if _span(c) >= _LONG_RUN * digits), (fitting[:1] + busy)[-1])
+    long = [c for c in busy if _span(c) >= _LONG_RUN * digits]
+    return min(long, key=lambda c: c.constants["DIGITS"], default=(fitting[:1] + busy)[-1])
 
 
 def _most_digits(configs: Sequence[Config]) -> int:
