@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import precast
-from precast import ArgumentValueError, Device, Library
+from precast import ArgumentValueError, Config, Device, Library
 from precast_kernels.binaries import library
 from precast_kernels.devices import sm_count
 from precast_kernels.sparse_index.plan import Plan, Sizes, choose_plan, work_sizes
@@ -146,5 +146,10 @@ def _build(
 
 @functools.lru_cache(maxsize=4096)
 def _plan(lib: Library, device: Device, sizes: Sizes) -> Plan:
-    configs = (lib.configs("csr_scatter", device, several=several) for several in (False, True))
-    return choose_plan(sizes, device.sm_count, *configs)
+    return choose_plan(sizes, device.sm_count, *_configs(lib, device))
+
+
+@functools.lru_cache(maxsize=16)
+def _configs(lib: Library, device: Device) -> list[list[Config]]:
+    """Cached apart from the plans, since the number of queries may be new on every call."""
+    return [lib.configs("csr_scatter", device, several=several) for several in (False, True)]
