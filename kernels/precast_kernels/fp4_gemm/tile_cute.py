@@ -35,7 +35,7 @@ class Tiling:
 
     def __init__(self, fp4_format: str, fused: bool, tokens: int, rows: int) -> None:
         self.format, self.fused, self.tokens, self.rows = fp4_format, fused, tokens, rows
-        self.dtype, self.gain = ("f16", F16_GAIN**2) if fp4_format == "nvfp4" else ("bf16", 1.0)
+        self.dtype = "f16" if fp4_format == "nvfp4" else "bf16"
 
     def find(self, a: Arguments, number: Any) -> Tile:
         """Tiles of the same weights are neighbours, so that they meet in L2."""
@@ -47,7 +47,7 @@ class Tiling:
     def alpha(self, a: Arguments) -> Any:
         alpha = Float32(1)
         if cutlass.const_expr(self.format == "nvfp4"):
-            alpha = a.alpha * self.gain
+            alpha = a.alpha * F16_GAIN**2
             if a.alpha_tensor.toint() != 0:
                 alpha *= cute.make_tensor(a.alpha_tensor, 1)[0]
         return alpha

@@ -6,13 +6,14 @@ round's summaries and then its exact blocks in ascending order, whatever its nei
 result doesn't depend on them.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import cutlass
 from cutlass import BFloat16, Int32, Uint32, cute
 from cutlass.cute.nvgpu import cpasync, warpgroup
 
 from precast_kernels.hopper import ptx
+from precast_kernels.hopper.tma import Source
 from precast_kernels.sol.task_cute import (
     END,
     INDEX,
@@ -28,20 +29,13 @@ from precast_kernels.sol.task_cute import (
 )
 
 
-class Source(NamedTuple):
-    """A tensor `[rows, 128, heads, batch]`, as TMA sees it."""
-
-    atom: Any
-    tensor: Any
-
-
 def _tile_layout() -> Any:
     atom = warpgroup.make_smem_layout_atom(warpgroup.SmemLayoutAtomKind.K_SW128, BFloat16)
     return cute.tile_to_shape(atom, (64, 128), (0, 1))
 
 
 def describe(pointer: Any, batch: Any, rows: Any, heads: Any, strides: tuple[Any, ...]) -> Source:
-    """On the host. `strides` are in bytes, of batch items, rows and heads."""
+    """On the host, as `[rows, 128, heads, batch]`. `strides` are bytes of items, rows and heads."""
     item, row, head = (cute.assume(stride // 2, 8) for stride in strides)
     layout = cute.make_layout((rows, 128, heads, batch), stride=(row, 1, head, item))
     tensor, load = cute.make_tensor(pointer, layout), cpasync.CopyBulkTensorTileG2SOp()
