@@ -1,9 +1,11 @@
 """A kernel with its axes chosen: the object that callers launch."""
 
 import contextlib
+import contextvars
 import inspect
 import logging
 import operator
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,11 +24,17 @@ from precast._launch.fast_path import FastPath, make_fast_path
 from precast._resolve.selection import select
 from precast.drivers.base import Call, Driver, Function, PackedFunction
 from precast.drivers.loading import Binaries
+from precast.drivers.repeat import Place, Repeat, make_repeat
 from precast.errors import ArgumentValueError
 
 logger = logging.getLogger("precast")
 
 _watchers: list[Callable[[Record], None]] = []
+# What takes this thread's checked launches in place of the driver.
+_recorder: contextvars.ContextVar[Callable[[Function, int, Call], None] | None] = (
+    contextvars.ContextVar("recorder", default=None)
+)
+_one_recording = threading.RLock()
 
 
 @contextlib.contextmanager
@@ -37,6 +45,30 @@ def watching_launches(watcher: Callable[[Record], None]) -> Iterator[None]:
         yield
     finally:
         _watchers.pop()
+
+
+@contextlib.contextmanager
+def recording_launches(place_of: Callable[[Any], Place]) -> Iterator[list[Repeat]]:
+    """Checks this thread's launches, and lists what would repeat each, without launching any.
+
+    Args:
+        place_of: Takes a tensor of a launch, and returns where it will lie in a repeat.
+    """
+    repeats: list[Repeat] = []
+
+    def add(function: Function, index: int, call: Call) -> None:
+        places = {name: place_of(at.owner) for name, at in call.pointers.items() if at.address}
+        repeats.append(make_repeat(function, index, call, places))
+
+    # A fast path has no time to ask whether it is being recorded, so all are set aside meanwhile.
+    with _one_recording:
+        usual, token = vars(Kernel)["__call__"], _recorder.set(add)
+        Kernel.__call__ = Kernel._check_and_launch  # type: ignore[method-assign]
+        try:
+            yield repeats
+        finally:
+            Kernel.__call__ = usual  # type: ignore[method-assign]
+            _recorder.reset(token)
 
 
 class Kernel:
@@ -152,9 +184,13 @@ class Kernel:
             if handle and any(pointer.exported for pointer in pointers.values()):
                 # Only now is it known which stream a DLPack producer must make its data ready on.
                 values, pointers = validation.check_arguments(self.name, signature, args, handle)
+        call = Call(geometry, handle, values, pointers)
+        if recorder := _recorder.get():
+            recorder(function, index, call)
+            return
         if _watchers:
             _watchers[-1](record)
-        function.run(Call(geometry, handle, values, pointers))
+        function.run(call)
         # Until torch's CUDA is up, there is no usual call to be fast for.
         is_new = index not in self._fast_paths and torch_stream_getter() is not None
         if is_new and not _watchers and isinstance(function, PackedFunction):

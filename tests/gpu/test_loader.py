@@ -1,5 +1,7 @@
 """The demo library on the real driver."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -133,10 +135,12 @@ def test_a_cluster_of_16(probe):
     assert probe("in_clusters_of_16", 32)[:, 1].tolist() == [16] * 32
 
 
-def test_a_green_context_keeps_its_share_of_the_sms(probe):
+@pytest.mark.parametrize("earlier_launches", [0, 2], ids=["a first launch", "the fast path"])
+def test_a_green_context_keeps_its_share_of_the_sms(probe, earlier_launches):
     from precast.drivers.cuda_calls import call, cu
 
-    assert len(probe("where", 4096)[:, 0].unique()) > 16
+    for _ in range(earlier_launches):
+        assert len(probe("where", 4096)[:, 0].unique()) > 16
     sms = call(cu.cuDeviceGetDevResource, 0, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
     (share,) = call(cu.cuDevSmResourceSplitByCount, 1, sms, 0, 16)
     flags = cu.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
@@ -149,3 +153,30 @@ def test_a_green_context_keeps_its_share_of_the_sms(probe):
         call(cu.cuCtxPopCurrent)
     assert seen.min() >= 0
     assert len(seen[:, 0].unique()) == 16
+
+
+@pytest.mark.parametrize("name", ["axpy", "scale"])
+@pytest.mark.parametrize("context", ["none", "the caller's own"])
+def test_a_fast_path_launches_from_a_thread_with_another_context(lib, name, context):
+    x, y = torch.ones(300, 5, device="cuda"), torch.zeros(300, device="cuda")
+    if lib.device(x).target != "sm90":
+        pytest.skip("the demo's CuTe kernel is built for sm90")
+    from precast.drivers.cuda_calls import call, cu
+
+    kernel = lib.kernel(name, **{"dtype": "f32", "clamp": False} if name == "axpy" else {})
+    for _ in range(2):
+        kernel(x, y, 0.0, 300)
+    torch.cuda.synchronize()
+
+    def launch():
+        own = None if context == "none" else call(cu.cuCtxCreate, None, 0, 0)
+        before = int(call(cu.cuCtxGetCurrent))
+        kernel(x, y, 2.0, 300)
+        assert int(call(cu.cuCtxGetCurrent)) == before
+        if own:
+            call(cu.cuCtxSynchronize)
+            call(cu.cuCtxDestroy, own)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(launch).result()
+    assert y.tolist() == [2.0] * 300

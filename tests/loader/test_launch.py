@@ -251,6 +251,17 @@ def test_the_fast_path_gives_the_same_launch_in_any_context(copy, cuda, context)
     assert (other.grid, other.shared, other.stream, other.context) == ((2, 1, 1), 3, 3, context)
 
 
+@pytest.mark.parametrize("contexts", [[], [GREEN_CONTEXT]], ids=["no context", "a green one"])
+def test_with_one_gpu_a_launch_is_tried_before_the_context_is_asked_for(lib, cuda, contexts):
+    cuda.reset((9, 0))
+    cuda.contexts.extend(contexts)
+    x = on_gpu(torch.zeros(4, 2))
+    for kernel in 2 * [axpy(lib), lib.kernel("scale")]:
+        kernel(x, x, 2.0, 4)
+    assert [launch.context for launch in cuda.launches] == 4 * (contexts or [PRIMARY_CONTEXT])
+    assert cuda.contexts == contexts
+
+
 def test_an_arrays_stream_is_waited_for_and_then_waits(lib, driver):
     x, y, on_default = (GpuArray((4,), stream=stream) for stream in (55, 66, 1))
     axpy(lib)(x, x, 2.0, 4)

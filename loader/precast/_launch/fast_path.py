@@ -4,19 +4,21 @@ The usual call passes torch tensors on one GPU, and Python numbers, by position 
 generated function either launches, or hands the call on to the full checks in `validation`. So it
 has no messages, and must never accept a call that they would refuse.
 
-Its source holds only integers and names made up here. The arguments' real names are put into the
-compiled code afterwards, so that no text of a manifest is ever run. For `axpy(x, n)` it reads:
+Its source holds only integers and names made up here, so that no text of a manifest is ever run.
+For `axpy(x, n)` it reads:
 
-    def fast_path(p0=ABSENT, p1=ABSENT, /, *surplus, x=ABSENT, n=ABSENT, stream=None, **unknown):
+    def fast_path(*args, **named):
         try:
+            [v0, v1] = args  # or from their names
             ...  # each check raises Declined; then the parameters are packed
         except faults:
-            return with_full_checks(...)
+            return full_checks(*args, **named)
         launch(...)
 """
 
 import contextlib
 import functools
+import operator
 import struct
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,17 +35,23 @@ from precast._launch.validation import shared_limit
 
 FastPath = Callable[..., None]
 
-_ABSENT = object()  # an argument that the call didn't give
 _TEMPLATE = """
-def fast_path({positions}, /, *surplus, {keywords}, stream=None, **unknown):
+def fast_path(*args, **named):
     try:
+        stream = None
+        if not named:
+            [{values}] = args
+        elif not args and len(named) == {count}:
+            {values} = by_name(named)
+        else:
+            [{values}], stream = bind(args, named)
         {body}
         queue = current_stream({index}) if stream is None else handle(stream, kernel)
         {packing}
     except OnOtherGpu:
         return other({values}, stream=stream)
     except faults:
-        return with_full_checks([{positional}, *surplus], [{named}], unknown, stream)
+        return full_checks(*args, **named)
     {launching}
 """
 _PACKING = """storage, at = buffer.storage_and_address
@@ -51,10 +59,8 @@ _PACKING = """storage, at = buffer.storage_and_address
 _LAUNCHING = "launch({geometry}, queue, at)"
 _DIRECT_PACKING = """storage, start = buffer.storage_and_start
         pack(storage, 0, {fields}, {geometry}, queue)"""
-_DIRECT_LAUNCHING = """if current_context()[1] != context:
-        launch({geometry}, queue, buffer.storage_and_address[1])
-    elif status := start():
-        raise failure(status)"""
+_DIRECT_LAUNCHING = """if (context is not None and current_context()[1] != context) or start():
+        launch({geometry}, queue, buffer.storage_and_address[1])"""
 
 
 class _Declined(Exception):
@@ -91,25 +97,15 @@ def make_fast_path(
     # Only a tensor that is always there tells which GPU a call is for.
     if current_stream is None or not any(map(_is_required_tensor, passed)):
         return None
-    names = [arg.name for arg in passed]
-
-    def with_full_checks(
-        positional: Sequence[Any], named: Sequence[Any], unknown: Mapping[str, Any], stream: Any
-    ) -> None:
-        given = {name: v for name, v in zip(names, named, strict=True) if v is not _ABSENT}
-        full_checks(*(v for v in positional if v is not _ABSENT), stream=stream, **given, **unknown)
+    names = [sys.intern(arg.name) for arg in passed]
 
     layout, writer = Layout(spec.parameters), _Writer(spec, device)
     writer.write_arguments()
     geometry = ", ".join(writer.write_geometry())
     fields = ", ".join(expressions.to_source(value, writer.spell) for value in layout.values)
-    numbers = range(len(passed))
     source = _TEMPLATE.format(
-        positions=", ".join(f"p{i}=ABSENT" for i in numbers),
-        keywords=", ".join(f"k{i}=ABSENT" for i in numbers),
-        positional=", ".join(f"p{i}" for i in numbers),
-        named=", ".join(f"k{i}" for i in numbers),
-        values=", ".join(f"v{i}" for i in numbers),
+        count=len(passed),
+        values=", ".join(f"v{i}" for i in range(len(passed))),
         body="\n        ".join(writer.lines),
         packing=(_DIRECT_PACKING if direct else _PACKING).format(fields=fields, geometry=geometry),
         launching=(_DIRECT_LAUNCHING if direct else _LAUNCHING).format(geometry=geometry),
@@ -117,11 +113,12 @@ def make_fast_path(
     )
     scope = {
         **writer.scope,
-        "ABSENT": _ABSENT,
         "Declined": _Declined,
         "OnOtherGpu": _OnOtherGpu,
-        "faults": (_Declined, ArithmeticError, RuntimeError, ValueError, struct.error),
-        "with_full_checks": with_full_checks,
+        "faults": (_Declined, ArithmeticError, KeyError, RuntimeError, ValueError, struct.error),
+        "full_checks": full_checks,
+        "by_name": operator.itemgetter(*names),
+        "bind": functools.partial(_bind, names),
         "on_other_gpus": on_other_gpus,
         "buffer": ParamBuffer(layout),
         "pack": layout.struct.pack_into,
@@ -132,17 +129,17 @@ def make_fast_path(
         **(vars(direct) if direct else {}),
     }
     exec(compile(source, f"<launch of {kernel}>", "exec"), scope)
-    return _with_real_names(scope["fast_path"], names)
-
-
-def _with_real_names(function: Any, names: Sequence[str]) -> FastPath:
-    """Renames the keyword parameters `k0`, `k1` and so on."""
-    real = {f"k{i}": sys.intern(name) for i, name in enumerate(names)}
-    variables = tuple(real.get(name, name) for name in function.__code__.co_varnames)
-    function.__code__ = function.__code__.replace(co_varnames=variables)
-    function.__kwdefaults__ = {real.get(k, k): v for k, v in function.__kwdefaults__.items()}
-    fast_path: FastPath = function
+    fast_path: FastPath = scope["fast_path"]
     return fast_path
+
+
+def _bind(
+    names: Sequence[str], args: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[list[Any], Any]:
+    """Returns the arguments of a call that mixes positions and names, in order, and its stream."""
+    if len(args) + len(named) - ("stream" in named) != len(names):
+        raise _Declined
+    return [*args, *[named[name] for name in names[len(args) :]]], named.get("stream")
 
 
 def _is_required_tensor(arg: Arg) -> bool:
@@ -184,8 +181,6 @@ class _Writer:
 
     def write_arguments(self) -> None:
         signature = self.spec.signature
-        self._bind()
-        start = len(self.lines)
         # Tensors that are always there come first, so that the others only compare their sizes.
         for arg in sorted(signature.passed, key=lambda arg: not _is_required_tensor(arg)):
             self._argument(arg, self.variables[arg.name])
@@ -199,22 +194,13 @@ class _Writer:
             for name in signature.extent_names
             if name in self._perhaps_read or name not in self._surely_read
         ]
-        self.lines[start:start] = [f"{self.variables[name]} = None" for name in unset]
+        self.lines[:0] = [f"{self.variables[name]} = None" for name in unset]
         for arg in signature.args:
             if arg.present and not arg.is_pointer and arg.dtype.is_integer:
                 self._promises(arg, self.variables[arg.name])
         for _, value in self.spec.int32_values:
             if not isinstance(value, str):  # packing checks the range of a size
                 self.decline_if(f"{expressions.to_source(value, self.spell)} > {INT32_MAX}")
-
-    def _bind(self) -> None:
-        """Takes each argument from its position or from its name."""
-        passed = self.spec.signature.passed
-        self.decline_if("surplus or unknown")
-        for i in range(len(passed)):
-            self.write(f"if k{i} is ABSENT: v{i} = p{i}")
-            self.write(f"elif p{i} is ABSENT: v{i} = k{i}")
-            self.write("else: raise Declined")
 
     def _argument(self, arg: Arg, v: str) -> None:
         if not arg.present:

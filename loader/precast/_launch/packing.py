@@ -73,16 +73,17 @@ class ParamBuffer(threading.local):
 class DirectLaunch:
     """Lets a fast path call the driver itself, which spares it a Python call and a second packing.
 
+    A launch that fails is tried again by the `Launch`, which lends a context or words the error.
+
     Attributes:
         pack: A `pack_into` that takes the parameters, and then what a `Launch` takes but its last.
         buffer: Its `storage_and_start` is where to pack, and what then launches and gives a status.
         current_context: Returns a status and the thread's context.
-        context: The one context in which that launch is right.
-        failure: Returns the error for a status other than 0.
+        context: The one context in which that launch is right, or None if it is right
+            wherever the driver accepts it.
     """
 
     pack: Callable[..., None]
     buffer: ParamBuffer
     current_context: Callable[[], tuple[Any, Any]]
     context: Any
-    failure: Callable[[int], Exception]

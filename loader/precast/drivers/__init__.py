@@ -28,8 +28,8 @@ def open_driver(vendor: str) -> Driver:
 
 def any_driver() -> Driver:
     """Returns the driver in use, or else the first that has a GPU. A ROCm torch means AMD's."""
-    if simulator := _host_driver.get():
-        return simulator
+    if host := simulator():
+        return host
     torch = sys.modules.get("torch")
     failures = []
     for vendor in ["amd"] if torch and torch.version.hip else [*(_opened or VENDORS)]:
@@ -48,6 +48,11 @@ def serving_host_memory(driver: Driver) -> Iterator[None]:
         yield
     finally:
         _host_driver.reset(token)
+
+
+def simulator() -> Driver | None:
+    """Returns the driver that serves CPU memory in this thread or task, if one does."""
+    return _host_driver.get()
 
 
 def simulating() -> bool:

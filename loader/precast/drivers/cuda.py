@@ -23,6 +23,8 @@ from precast.drivers.symbols import with_symbols
 from precast.errors import DriverError
 
 _DEFAULT_SHARED_LIMIT = 48 * 1024
+# What the driver answers to a launch in no context, or in one that doesn't suit it.
+_WRONG_CONTEXT = (cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, cu.CUresult.CUDA_ERROR_INVALID_HANDLE)
 
 
 def open_driver() -> "CudaDriver":
@@ -47,6 +49,13 @@ class CudaDriver:
 
     def device_count(self) -> int:
         return int(call(cu.cuDeviceGetCount))
+
+    def _has_one_gpu(self) -> bool:
+        """With one, any context is on the right GPU, so a launch need not ask which is current.
+
+        The driver refuses a launch that doesn't suit the context, and it is then made again.
+        """
+        return self.device_count() == 1
 
     def _describe(self, index: int) -> Device:
         handle = call(cu.cuDeviceGet, index)
@@ -133,8 +142,8 @@ class CudaDriver:
         packed = PackedFunction(spec, with_symbols(launch, spec, copy), order_streams)
         if is_plain and cluster == 1 and packed.launch is launch:
             both = cuda_launch.DirectBuffer(packed.layout, spec, function)
-            pack = both.struct.pack_into
-            packed.direct = DirectLaunch(pack, both, current_context, primary, refusal)
+            context = None if self._has_one_gpu() else primary
+            packed.direct = DirectLaunch(both.struct.pack_into, both, current_context, context)
         return packed
 
     def _copy_to_symbol(
@@ -161,14 +170,14 @@ class CudaDriver:
     def _load_launcher(self, record: Record, spec: LaunchSpec, index: int) -> PackedFunction:
         record.binary.read()  # the launcher holds a copy, but damage to either is reported
         launcher = self._launchers.load(record.launchers[self.device(index).cpu], index)
-        start = launcher.precast_launch
+        start, has_one_gpu = launcher.precast_launch, self._has_one_gpu()
         primary, current_context = self._primary_context(index), cu.cuCtxGetCurrent
 
         def launch(*arguments: int) -> None:
             stream, at = arguments[-2:]  # the launcher works out the geometry itself
-            if current_context()[1] == primary:
-                status = start(at, stream)
-            else:
+            is_tried = has_one_gpu or current_context()[1] == primary
+            status = start(at, stream) if is_tried else 0
+            if not is_tried or (status and status in _WRONG_CONTEXT):
                 with self._on_device(index):
                     status = start(at, stream)
             if status:
