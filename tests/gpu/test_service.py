@@ -10,10 +10,12 @@ import torch
 from torch.testing import assert_close
 
 from precast_kernels._host.binaries import library
+from precast_kernels._host.replay import CALLS_BEFORE_RECORDING
 from tests.support.paths import ROOT
 from tests.support.suites.operators import OPERATIONS, TestOperators
+from tests.support.suites.replay import TestReplay
 
-__all__ = ["TestOperators"]
+__all__ = ["TestOperators", "TestReplay"]
 
 
 def python(*arguments):
@@ -30,6 +32,17 @@ def test_a_first_call_may_be_inside_a_capture(any_device, function, arguments):
         captured = function(*args)
     graph.replay()
     assert_close(captured, function(*args), rtol=0, atol=0)
+
+
+def test_a_replay_may_be_inside_a_capture_and_follows_the_stream(any_device):
+    function, arguments = OPERATIONS["sol"]
+    args = arguments(5, any_device)
+    library.cache_clear()
+    expected = function(*args)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = [function(*args) for _ in range(CALLS_BEFORE_RECORDING + 2)]
+    graph.replay()
+    assert_close(captured, [expected] * len(captured), rtol=0, atol=0)
 
 
 def test_new_threads_on_side_streams(any_device):

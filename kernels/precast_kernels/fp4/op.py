@@ -14,6 +14,7 @@ from precast import ArgumentTypeError, ArgumentValueError
 from precast_kernels._host.binaries import library
 from precast_kernels._host.devices import runs_on_host
 from precast_kernels._host.gradients import depending_on
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import (
     check_dtype,
     check_one_device,
@@ -30,6 +31,7 @@ from precast_kernels.fp4.plan import Conversion
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 
+@replayed
 def quantize_mxfp4(x: Tensor) -> tuple[Tensor, Tensor]:
     """Quantizes to MXFP4, in groups of 32 along the last dimension, by the rule of AMD's aiter.
 
@@ -51,6 +53,7 @@ def quantize_mxfp4(x: Tensor) -> tuple[Tensor, Tensor]:
     return packed, depending_on(viewed_as(scales, MXFP4.scale_dtype), x)
 
 
+@replayed
 def quantize_nvfp4(x: Tensor, global_scale: float | Tensor = 1.0) -> tuple[Tensor, Tensor]:
     """Quantizes `x · global_scale` to NVFP4, in groups of 16, in vLLM's order of operations.
 
@@ -76,6 +79,7 @@ def quantize_nvfp4(x: Tensor, global_scale: float | Tensor = 1.0) -> tuple[Tenso
     return packed, depending_on(viewed_as(scales, NVFP4.scale_dtype), x)
 
 
+@replayed
 def dequantize_fp4(
     packed: Tensor, scales: Tensor, *, fp4_format: str, dtype: torch.dtype = torch.bfloat16
 ) -> Tensor:
@@ -102,6 +106,7 @@ def dequantize_fp4(
     return depending_on(_dequantize(as_bytes(packed), as_bytes(scales), fp4_format, dtype), scales)
 
 
+@replayed
 def to_blocked(scales: Tensor) -> Tensor:
     """Rearranges plain scales into NVIDIA's blocked layout, as `torch._scaled_mm` takes them.
 

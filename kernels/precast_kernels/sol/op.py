@@ -11,6 +11,7 @@ from precast import ArgumentValueError
 from precast_kernels._host.arithmetic import cdiv
 from precast_kernels._host.binaries import library
 from precast_kernels._host.layout_cache import once_per_layout
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import (
     INT32_MAX,
     check_choice,
@@ -36,6 +37,7 @@ from precast_kernels.sol.plan import (
 _LOG2_E = math.log2(math.e)
 
 
+@replayed
 def sol_attn(
     q: Tensor,
     k: Tensor,

@@ -10,6 +10,7 @@ from precast import ArgumentValueError
 from precast_kernels._host.binaries import library
 from precast_kernels._host.devices import sm_count
 from precast_kernels._host.layout_cache import once_per_layout
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import (
     INT32_MAX,
     check_contiguous,
@@ -51,6 +52,7 @@ class Schedule(NamedTuple):
     split_counts: Tensor
 
 
+@replayed
 def build_k2q_csr(
     q2k_indices: Tensor,
     cu_seqlens_q: Tensor,

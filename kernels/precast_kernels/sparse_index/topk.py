@@ -7,6 +7,7 @@ import precast
 from precast import ArgumentValueError
 from precast_kernels._host.binaries import library
 from precast_kernels._host.layout_cache import once_per_layout
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import (
     check_choice,
     check_dtype,
@@ -21,6 +22,7 @@ MAX_TOPK = 64
 _INT32 = (torch.int32,)
 
 
+@replayed
 def sparse_topk_select(
     max_score: Tensor,
     topk: int,

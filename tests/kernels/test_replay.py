@@ -1,0 +1,3 @@
+from tests.support.suites.replay import TestReplay
+
+__all__ = ["TestReplay"]
