@@ -18,10 +18,32 @@ def load_global_v4(address: Int64) -> list[Uint32]:
     return asm(code, [Uint32] * 4, Int64(address), pure=False)
 
 
+def load_global_v4_or_zeros(address: Int64, predicate: Boolean) -> list[Uint32]:
+    """Returns four words of read-only global memory, or zeros unread if not `predicate`."""
+    code = """{
+        .reg .pred p; setp.ne.b32 p, $5, 0;
+        mov.b32 $0, 0; mov.b32 $1, 0; mov.b32 $2, 0; mov.b32 $3, 0;
+        @p ld.global.nc.v4.u32 {$0, $1, $2, $3}, [$4];
+    }"""
+    return asm(code, [Uint32] * 4, Int64(address), Int32(select_(predicate, 1, 0)), pure=False)
+
+
+def load_global_bits(address: Int64, predicate: Boolean, bits: int) -> Uint32:
+    """Returns 8, 16 or 32 bits of read-only global memory, or zero unread if not `predicate`."""
+    load = f"ld.global.nc.u{bits}"
+    code = f"{{ .reg .pred p; setp.ne.b32 p, $2, 0; mov.b32 $0, 0; @p {load} $0, [$1]; }}"
+    return asm(code, [Uint32], Int64(address), Int32(select_(predicate, 1, 0)), pure=False)[0]
+
+
 def load_global_byte(address: Int64, predicate: Boolean) -> Uint32:
     """Returns a byte of read-only global memory, or zero without reading if not `predicate`."""
-    code = "{ .reg .pred p; setp.ne.b32 p, $2, 0; mov.b32 $0, 0; @p ld.global.nc.u8 $0, [$1]; }"
-    return asm(code, [Uint32], Int64(address), Int32(select_(predicate, 1, 0)), pure=False)[0]
+    return load_global_bits(address, predicate, 8)
+
+
+def load_global_cached(address: Int64, count: int, dtype: type[Numeric] = Int32) -> list[Numeric]:
+    """Returns 1, 2 or 4 words of read-only global memory, and keeps them in L1 for other warps."""
+    kind = f"v{count}.b32 {register_list(0, count)}" if count > 1 else "b32 $0"
+    return asm(f"ld.global.nc.{kind}, [${count}];", [dtype] * count, Int64(address), pure=False)
 
 
 def store_global(address: Int64, words: Sequence[Uint32], predicate: Boolean, kind: str) -> None:
@@ -35,6 +57,11 @@ def load_shared(address: Int32, kind: str = "u32") -> Numeric:
     """Returns one value of the PTX type `kind`: a Float32 for `f32`, and otherwise a Uint32."""
     result = Float32 if kind == "f32" else Uint32
     return asm(f"ld.shared.{kind} $0, [$1];", [result], Int32(address), pure=False)[0]
+
+
+def load_shared_v2(address: Int32) -> list[Uint32]:
+    """Returns two words from a multiple of 8 bytes."""
+    return asm("ld.shared.v2.b32 {$0, $1}, [$2];", [Uint32] * 2, Int32(address), pure=False)
 
 
 def load_shared_v4(address: Int32, dtype: type[Numeric] = Uint32) -> list[Numeric]:
@@ -67,6 +94,12 @@ def store_cluster_v4(
             [there], {$3, $4, $5, $6}, [counter];
     }"""
     asm(code, [], Int32(address), Int32(rank), Int32(barrier.toint()), *words, pure=False)
+
+
+def arrive_unless_null(barrier: Int32) -> None:
+    """Arrives at the mbarrier that has this address, or does nothing for 0, with no branch."""
+    code = "{ .reg .pred p; setp.ne.b32 p, $0, 0; @p mbarrier.arrive.shared::cta.b64 _, [$0]; }"
+    asm(code, [], Int32(barrier), pure=False)
 
 
 def ldmatrix_x4(address: Int32, transposed: bool = False) -> list[Uint32]:

@@ -91,9 +91,30 @@ def mad_wide(a: Uint32, b: Uint32, c: Int64) -> Int64:
     return asm("mad.wide.u32 $0, $1, $2, $3;", [Int64], Uint32(a), Uint32(b), Int64(c))[0]
 
 
+def rotate_right(word: Uint32, bits: int) -> Uint32:
+    """Returns a word whose lowest `bits` bits have come round to the top."""
+    return asm(f"shf.r.wrap.b32 $0, $1, $1, {bits};", [Uint32], Uint32(word))[0]
+
+
+def minimum(a: Float32, b: Float32) -> Float32:
+    """Returns the lesser float. Like torch's, and unlike `fminf`, it keeps a NaN."""
+    return asm("min.NaN.f32 $0, $1, $2;", [Float32], Float32(a), Float32(b))[0]
+
+
+def maximum(a: Float32, b: Float32) -> Float32:
+    """Returns the greater float, or a NaN if either is one."""
+    return asm("max.NaN.f32 $0, $1, $2;", [Float32], Float32(a), Float32(b))[0]
+
+
 def multiply_bf16x2(a: Uint32, b: Uint32) -> Uint32:
     """Returns the products of two packed pairs of bf16."""
     return asm("mul.rn.bf16x2 $0, $1, $2;", [Uint32], Uint32(a), Uint32(b))[0]
+
+
+def widen(bits: Uint32, dtype: HalfType) -> Float32:
+    """Returns the 16-bit float in the lower half of a word."""
+    code = f"{{ .reg .b16 low, high; mov.b32 {{low, high}}, $1; cvt.f32.{dtype} $0, low; }}"
+    return asm(code, [Float32], Uint32(bits))[0]
 
 
 def pack_pair(low: Float32, high: Float32, dtype: HalfType = "bf16") -> Uint32:

@@ -11,11 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cutlass
-from cutlass import Float32, Int32, Int64, Uint32, cute
+from cutlass import Boolean, Float32, Int32, Int64, Uint32, cute
 
 from precast_kernels.device import ptx
 
 Combine = Callable[[Float32, Float32], Float32]
+
+_LARGEST_LANE_SUM = 2.0**16  # of one tile's probabilities, before the maxima are raised
 
 
 class SoftmaxState(NamedTuple):
@@ -28,15 +30,19 @@ class SoftmaxState(NamedTuple):
 
 def initial_state(head_dim: int) -> SoftmaxState:
     """Returns the state before the first tile."""
-    state = SoftmaxState(
-        row_max=cute.make_rmem_tensor(2, Float32),
-        row_sum=cute.make_rmem_tensor(2, Float32),
-        acc_o=cute.make_rmem_tensor(head_dim // 2, Float32),
-    )
+    state = _empty_state(head_dim)
     state.row_max.fill(-3e38)  # finite, since all of a tile may be masked
     state.row_sum.fill(0.0)
     state.acc_o.fill(0.0)
     return state
+
+
+def positive_scale(scale: Float32) -> Float32:
+    """Returns the size of a softmax's scale, whose sign the queries must carry.
+
+    It is never zero, since zero times a masked −inf is NaN.
+    """
+    return cute.arch.fmax(cute.arch.fmax(scale, -scale), Float32(1e-30))
 
 
 def row_of(element: int) -> int:
@@ -72,6 +78,31 @@ def mask_columns(scores: cute.Tensor, masked: Int64) -> None:
         scores[element] = cutlass.select_(is_masked, Float32(-Float32.inf), scores[element])
 
 
+def mask_outside(scores: cute.Tensor, begin: Int32, ends: Sequence[Int32] | None = None) -> None:
+    """Sets to −inf the columns before `begin`, and those of the lane's row r from `ends[r]` on."""
+    first_column = (ptx.fresh_thread_index() & 3) * 2
+    for element in range(cute.size(scores)):
+        is_seen = column_of(element) >= begin - first_column
+        if ends is not None:
+            is_seen &= column_of(element) < ends[row_of(element)] - first_column
+        scores[element] = cutlass.select_(is_seen, scores[element], Float32(-Float32.inf))
+
+
+def first_state(scores: cute.Tensor, softmax_scale_log2: Float32, head_dim: int) -> SoftmaxState:
+    """Does what `update` does, for a first tile in which every row sees a key.
+
+    It leaves `acc_o` unset, for a `pv_gemm` that doesn't accumulate.
+    """
+    state = _empty_state(head_dim)
+    for row in range(2):
+        row_max = _reduce_quad(_reduce_row(scores, row, cute.arch.fmax), cute.arch.fmax)
+        state.row_max[row] = row_max * softmax_scale_log2
+    _exponentiate(state, scores, softmax_scale_log2)
+    for row in range(2):
+        state.row_sum[row] = _reduce_row(scores, row, operator.add)
+    return state
+
+
 @cute.jit
 def update(
     state: SoftmaxState,
@@ -88,37 +119,113 @@ def update(
             2 to this power.
         keys_per_column: how many keys a column counts as in `row_sum`.
     """
+    _raise_maxima(state, scores, softmax_scale_log2, rescale_threshold)
+    _exponentiate(state, scores, softmax_scale_log2)
+    _add_row_sums(state, scores, keys_per_column)
+
+
+@cute.jit
+def update_optimistically(
+    state: SoftmaxState,
+    scores: cute.Tensor,
+    softmax_scale_log2: Float32,
+    rescale_threshold: Float32,
+    keys_per_column: Float32,
+    needs_maxima: Boolean,
+    score_again: cutlass.Constexpr[Callable[[], cute.Tensor]],
+) -> None:
+    """Does what `update` does, but looks for the rows' maxima only if it must.
+
+    A probability is as exact when it is far above 1, so the maxima so far usually serve. If they
+    don't, the sums show it, and the warp starts over.
+
+    Args:
+        needs_maxima: Whether to look at once, as a first tile or a masked one must.
+        score_again: Returns the scores anew, with no help from another warp.
+    """
+    is_pending, sum_0, sum_1 = Boolean(True), Float32(0), Float32(0)
+    while is_pending:
+        if needs_maxima:
+            _raise_maxima(state, scores, softmax_scale_log2, rescale_threshold)
+        _exponentiate(state, scores, softmax_scale_log2)
+        for element in cutlass.range_constexpr(cute.size(scores)):
+            scores[element] = ptx.opaque(scores[element])  # or the compiler keeps the scores too
+        sum_0, sum_1 = _reduce_row(scores, 0, operator.add), _reduce_row(scores, 1, operator.add)
+        is_pending = cute.arch.vote_any_sync(~needs_maxima & (sum_0 + sum_1 > _LARGEST_LANE_SUM))
+        if is_pending:
+            for _ in cutlass.range(ptx.runtime_one(), unroll=1):
+                scores.store(score_again().load())
+        needs_maxima = Boolean(True)
+    state.row_sum[0] += keys_per_column * sum_0
+    state.row_sum[1] += keys_per_column * sum_1
+
+
+def pack_probabilities(p: cute.Tensor, dtype: ptx.HalfType = "bf16") -> cute.Tensor:
+    """Returns the A operand of `pv_gemm`: 16-bit pairs, in four registers for each 16 keys."""
+    packed = cute.make_rmem_tensor(cute.size(p) // 2, Uint32)
+    for pair in range(cute.size(packed)):
+        packed[pair] = ptx.pack_pair(p[2 * pair], p[2 * pair + 1], dtype)
+    return packed
+
+
+def whole_row_sum(state: SoftmaxState, row: int) -> Float32:
+    """Returns the sum of a row's probabilities, over the four lanes that share it."""
+    return _reduce_quad(state.row_sum[row], operator.add)
+
+
+def normalizer(row_sum: Float32, out_scale: Float32) -> Float32:
+    """Returns the factor that turns a row of `acc_o` into the result: 0 if the row saw no key."""
+    factor = out_scale * cute.arch.rcp_approx(row_sum)
+    return Float32(cutlass.select_(row_sum == 0, Float32(0), factor))
+
+
+def log_sum_exp(row_max: Float32, row_sum: Float32) -> Float32:
+    """Returns a row's natural log-sum-exp: −inf if it saw no key."""
+    return (row_max + cute.math.log2(row_sum, fastmath=True)) * math.log(2)
+
+
+def finalize(
+    state: SoftmaxState, row: int, out_scale: Float32 | None = None
+) -> tuple[list[Uint32], Float32]:
+    """Returns the lane's bf16 pairs of one row of the output, and the row's natural log-sum-exp.
+
+    Without an `out_scale`, the row must have seen a key.
+    """
+    row_sum = whole_row_sum(state, row)
+    inverse = cute.arch.rcp_approx(row_sum) if out_scale is None else normalizer(row_sum, out_scale)
+    pairs = [
+        ptx.pack_pair(state.acc_o[element] * inverse, state.acc_o[element + 1] * inverse)
+        for element in row_elements(state.acc_o, row)[::2]
+    ]
+    return pairs, log_sum_exp(state.row_max[row], row_sum)
+
+
+def _empty_state(head_dim: int) -> SoftmaxState:
+    return SoftmaxState(
+        row_max=cute.make_rmem_tensor(2, Float32),
+        row_sum=cute.make_rmem_tensor(2, Float32),
+        acc_o=cute.make_rmem_tensor(head_dim // 2, Float32),
+    )
+
+
+@cute.jit
+def _raise_maxima(
+    state: SoftmaxState, scores: cute.Tensor, softmax_scale_log2: Float32, threshold: Float32
+) -> None:
     max_0 = _reduce_row(scores, 0, cute.arch.fmax)
     max_1 = _reduce_row(scores, 1, cute.arch.fmax)
     excess = cute.arch.fmax(
         max_0 * softmax_scale_log2 - state.row_max[0], max_1 * softmax_scale_log2 - state.row_max[1]
     )
-    if cute.arch.vote_any_sync(excess > rescale_threshold):
+    if cute.arch.vote_any_sync(excess > threshold):
         _rescale(state, 0, max_0 * softmax_scale_log2)
         _rescale(state, 1, max_1 * softmax_scale_log2)
-    for element in cutlass.range_constexpr(cute.size(scores)):
+
+
+def _exponentiate(state: SoftmaxState, scores: cute.Tensor, softmax_scale_log2: Float32) -> None:
+    for element in range(cute.size(scores)):
         exponent = scores[element] * softmax_scale_log2 - state.row_max[row_of(element)]
         scores[element] = cute.math.exp2(exponent, fastmath=True)
-    _add_row_sums(state, scores, keys_per_column)
-
-
-def pack_probabilities(p: cute.Tensor) -> cute.Tensor:
-    """Returns the A operand of `pv_gemm`: bf16 pairs, in four registers for each 16 keys."""
-    packed = cute.make_rmem_tensor(cute.size(p) // 2, Uint32)
-    for pair in range(cute.size(packed)):
-        packed[pair] = ptx.pack_pair(p[2 * pair], p[2 * pair + 1])
-    return packed
-
-
-def finalize(state: SoftmaxState, row: int) -> tuple[list[Uint32], Float32]:
-    """Returns the lane's bf16 pairs of one row of the output, and the row's natural log-sum-exp."""
-    row_sum = _reduce_quad(state.row_sum[row], operator.add)
-    inverse = cute.arch.rcp_approx(row_sum)
-    pairs = [
-        ptx.pack_pair(state.acc_o[element] * inverse, state.acc_o[element + 1] * inverse)
-        for element in row_elements(state.acc_o, row)[::2]
-    ]
-    return pairs, (state.row_max[row] + cute.math.log2(row_sum, fastmath=True)) * math.log(2)
 
 
 def _add_row_sums(state: SoftmaxState, p: cute.Tensor, keys_per_column: Float32) -> None:

@@ -18,6 +18,8 @@ Box = tuple[int, ...]
 
 SWIZZLE_BYTES = 128
 
+_EVICT_FIRST = 0x12F0000000000000  # the L2 policy that `createpolicy` makes of that name
+
 
 class TensorMap(NamedTuple):
     """A TMA descriptor, made on the host and passed to a kernel."""
@@ -53,6 +55,8 @@ def load_box(
     index: Sequence[Int32],
     destination: Int32,
     barrier: cute.Pointer,
+    *,
+    evict_first: bool = False,
 ) -> None:
     """Starts loading one box. `index` counts boxes, not bytes. A whole warp calls this."""
     layout = _smem_layout(box)
@@ -67,7 +71,22 @@ def load_box(
         cute.group_modes(smem_tile, 0, len(box)),
         cute.group_modes(gmem_tile, 0, len(box)),
     )
-    cute.copy(tensor_map.atom, gmem_part, smem_part, tma_bar_ptr=barrier)
+    policy = {"cache_policy": Int64(_EVICT_FIRST)} if evict_first else {}
+    cute.copy(tensor_map.atom, gmem_part, smem_part, tma_bar_ptr=barrier, **policy)
+
+
+def load_box_at(
+    tensor_map: TensorMap,
+    box: Box,
+    corner: Sequence[Int32],
+    destination: Int32,
+    barrier: cute.Pointer,
+    *,
+    evict_first: bool = False,
+) -> None:
+    """Starts loading the box whose first byte is at `corner`, which may lie before the tensor."""
+    moved = TensorMap(tensor_map.atom, cute.domain_offset(tuple(corner), tensor_map.tensor))
+    load_box(moved, box, (0,) * len(box), destination, barrier, evict_first=evict_first)
 
 
 def load_bulk(destination: Int32, source: Int64, size: Int32, barrier: cute.Pointer) -> None:

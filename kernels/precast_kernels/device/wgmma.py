@@ -9,6 +9,7 @@ registers that dequantizing leaves, and B by any descriptor.
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 from cutlass import Float32, Int32, Int64, Uint32, cute
 
@@ -33,23 +34,24 @@ def mma(
     acc: cute.Tensor,
     a: Sequence[Uint32],
     b: Int64,
-    dtype: HalfType = "bf16",
+    dtype: HalfType | Literal["e5m2"] = "bf16",
     *,
     accumulate: bool = True,
     transpose_b: bool = False,
 ) -> None:
-    """Starts `acc += a · b` for 16 of K, or `acc = a · b` if not `accumulate`.
+    """Starts `acc += a · b` for 32 bytes of K, or `acc = a · b` if not `accumulate`.
 
-    N is twice the size of `acc`. B is K-major unless `transpose_b`.
+    N is twice the size of `acc`. B is K-major unless `transpose_b`, which FP8 doesn't allow.
     """
     count = cute.size(acc)
     before = [acc[i] for i in range(count)] if accumulate else []
     first_of_a = count + len(before)
+    k, layout = (32, "") if dtype == "e5m2" else (16, f", {int(transpose_b)}")
     code = (
         f"{{ .reg .pred add; setp.ne.b32 add, {int(accumulate)}, 0; "
-        f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{dtype}.{dtype} "
+        f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{k}.f32.{dtype}.{dtype} "
         f"{register_list(0, count)}, {register_list(first_of_a, 4)}, ${first_of_a + 4}, "
-        f"add, 1, 1, {int(transpose_b)}; }}"
+        f"add, 1, 1{layout}; }}"
     )
     after = asm(code, [Float32] * count, *before, *a, b, pure=False, in_place=accumulate)
     for i, value in enumerate(after):

@@ -4,7 +4,7 @@ import cutlass
 from cutlass import Float32, Int32, Int64, Uint32, cute
 
 from precast_kernels.device import memory, ptx, softmax
-from precast_kernels.device.attention_mma import AttentionMma
+from precast_kernels.device.attention_mma import AttentionMma, RareWarpMmaAttention
 from precast_kernels.device.pipeline import Pipeline, PipelineState
 from precast_kernels.sol.impls.tma_cute.cta import (
     BLOCK,
@@ -35,6 +35,7 @@ class Consumer:
 
     def __init__(self, pipeline: Pipeline, mma: AttentionMma) -> None:
         self.pipeline, self.mma = pipeline, mma
+        self.warp_mma = RareWarpMmaAttention(tile_n=BLOCK, head_dim=HEAD_DIM)
 
     @cute.jit
     def run(self, params: Params, tile: WorkTile, shared: SharedStorage, consumer: Int32) -> None:
@@ -79,16 +80,25 @@ class Consumer:
         is_summaries = entry & SUMMARIES_FLAG != 0
         all_columns = cutlass.select_(is_summaries, count_blocks(params.seqlen_k), params.seqlen_k)
         columns_left = Int32(all_columns) - BLOCK * index
-        if is_summaries | (columns_left < BLOCK):
+        is_masked = is_summaries | (columns_left < BLOCK)
+        if is_masked:
             masked = Int64(-2) << Int64(cutlass.min(columns_left, BLOCK) - 1)
             if is_summaries:
                 masked |= route(params, tile, shared, consumer, index, scores)
             softmax.mask_columns(scores, masked)
         keys_per_column = Float32(cutlass.select_(is_summaries, Float32(BLOCK), Float32(1)))
-        softmax.update(state, scores, positive_scale(params), rescale_threshold, keys_per_column)
-        p = softmax.pack_probabilities(scores)
+        terms = state, scores, positive_scale(params), rescale_threshold, keys_per_column
+        if cutlass.const_expr(self.pipeline.stages == 1):  # the keys are gone already
+            softmax.update(*terms)
+        else:
+            softmax.update_optimistically(
+                *terms,
+                needs_maxima=is_masked | (rescale_threshold == 0),
+                score_again=lambda: self.warp_mma.qk_gemm(q, ptx.opaque(k_tile)),
+            )
         if is_summaries & (columns_left <= BLOCK):
             _discount_short_block(state, scores, columns_left - 1, -params.seqlen_k & BLOCK - 1)
+        p = softmax.pack_probabilities(scores)
 
         self.pipeline.consumer_wait(smem, stage, V_PART)
         self.mma.pv_gemm(p, k_tile + self.mma.tile_bytes, state.acc_o)

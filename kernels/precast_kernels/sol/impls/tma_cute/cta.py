@@ -5,6 +5,7 @@ from typing import NamedTuple
 import cutlass
 from cutlass import Float32, Int32, Int64, cute
 
+from precast_kernels.device import softmax
 from precast_kernels.device.pipeline import Pipeline
 from precast_kernels.device.tma import TensorMap
 
@@ -82,12 +83,8 @@ def count_queries(params: Params, tile: WorkTile, consumer: Int32) -> Int32:
 
 
 def positive_scale(params: Params) -> Float32:
-    """Returns the size of `softmax_scale_log2`, whose sign the queries carry.
-
-    It is never zero, since zero times a masked −inf is NaN.
-    """
-    scale = params.softmax_scale_log2
-    return cute.arch.fmax(cute.arch.fmax(scale, -scale), Float32(1e-30))
+    """Returns the size of `softmax_scale_log2`, whose sign the queries carry."""
+    return softmax.positive_scale(params.softmax_scale_log2)
 
 
 def schedule_work_tile(params: Params, consumers: int) -> WorkTile:
