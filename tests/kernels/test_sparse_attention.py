@@ -26,7 +26,7 @@ from tests.support.suites.sparse_attention import (
 
 __all__ = ["TestAgreement", "TestBadInput", "TestForms", "TestMiniMax"]
 
-TARGETS = ["sm90"]  # test_sparse_attention_binaries.py has the other targets
+TARGETS = ["sm103"]  # test_sparse_attention_binaries.py has the other targets
 
 
 def test_cpu_tensors_are_refused_outside_a_simulation():

@@ -4,4 +4,4 @@ from tests.support.suites.sparse_attention import TestEveryBinary
 
 __all__ = ["TestEveryBinary"]
 
-TARGETS = ["sm100", "sm120", "gfx950:binaries"]  # sm90 and sm103 have sm100's sources and constants
+TARGETS = ["sm100", "sm120", "gfx950:binaries"]  # sm103 has the sources and constants of sm100

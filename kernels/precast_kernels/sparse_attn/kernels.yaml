@@ -9,6 +9,11 @@
 #   `out_scale * v_scale[0]`. A null pointer counts as 1.
 # - A partial result is normalised and scaled as a final one is, and its LSE is natural too. A row
 #   that sees no key is 0, with an LSE of -inf.
+#
+# The hints are for plan.py, and all are optional:
+# - `max_splits`, and `merges_splits` for a decode kernel that merges them in a cluster.
+# - `min_share`: how many of a tile's rows must want a block for it to be cheaper by query.
+# - `item_tiles`: the most tiles of TILE_M rows in a work item.
 
 x-shared:
   q: &q
@@ -72,6 +77,11 @@ x-shared:
     stride_bb: i64
     stride_bp: i64
   by_tma: &by_tma {k: [1, 1, TILE_N, 128], v: [1, 1, TILE_N, 128]}
+  decode_cute: &decode_cute
+    targets: [sm90]
+    toolchain: cute
+    source: precast_kernels.sparse_attn.impls.sm90_cute.decode:Decode
+    hints: {max_splits: 16, merges_splits: true}
   decode_triton: &decode_triton
     toolchain: triton
     source: precast_kernels.sparse_attn.impls.decode_triton:decode
@@ -109,6 +119,12 @@ kernels:
       <<: [*scales, *qkv_sizes, *out_strides, *pick_sizes]
     axes: {kv_dtype: [bf16, f8e4m3]}
     builds:
+      - <<: *decode_cute
+        when: {kv_dtype: bf16}
+        constants: {KV_DTYPE: $kv_dtype, WARPS: 4, TILE_N: 64, STAGES: 3, CTAS_PER_SM: 2}
+      - <<: *decode_cute
+        when: {kv_dtype: f8e4m3}
+        constants: {KV_DTYPE: $kv_dtype, WARPS: 4, TILE_N: 64, STAGES: 6, CTAS_PER_SM: 2}
       - <<: *decode_triton
         targets: [gfx950]
         constants: {TILE_N: 64}
@@ -135,9 +151,15 @@ kernels:
       lse: *lse
       tile_count: i32
       max_blocks: i32
+      sms: i32  # the GPU's SMs, for a persistent CuTe kernel
       <<: [*scales, *qkv_sizes, *out_strides]
     axes: {kv_dtype: [bf16, f8e4m3]}
     builds:
+      - targets: [sm90]
+        toolchain: cute
+        source: precast_kernels.sparse_attn.impls.sm90_cute.by_query:ByQuery
+        constants: {KV_DTYPE: $kv_dtype, TILE_M: 192, TILE_N: 64, STAGES: 5}
+        hints: {min_share: 0.4}
       - <<: *by_query_triton
         targets: [gfx950]
         constants: {TILE_M: 128, TILE_N: 64}
@@ -169,9 +191,15 @@ kernels:
       row_bounds: i32
       max_entries: i32
       slots: i32
+      sms: i32
       <<: [*scales, *qkv_sizes]
     axes: {kv_dtype: [bf16, f8e4m3]}
     builds:
+      - targets: [sm90]
+        toolchain: cute
+        source: precast_kernels.sparse_attn.impls.sm90_cute.by_key:ByKey
+        constants: {KV_DTYPE: $kv_dtype, TILE_M: 64, CONSUMERS: 3, STAGES: 2}
+        hints: {item_tiles: 1}
       - <<: *by_key_triton
         targets: [gfx950]
         constants: {TILE_M: 64}

@@ -8,6 +8,7 @@ from torch import Tensor
 import precast
 from precast_kernels._host.binaries import library
 from precast_kernels._host.layout_cache import once_per_layout
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import (
     check_aligned,
     check_offsets,
@@ -32,6 +33,7 @@ from precast_kernels.sparse_attn.problem import (
 )
 
 
+@replayed
 def sparse_attention(
     q: Tensor,
     k: Tensor,
@@ -155,7 +157,7 @@ def _launch_decode(problem: AttentionProblem, plan: DecodePlan) -> None:
     lib, q, scales = library(), problem.q, problem.scales
     queries, heads_q, _ = q.shape
     partial_out = partial_lse = None
-    if plan.splits > 1:
+    if plan.needs_merge:
         partial_out = q.new_empty((queries, plan.splits, heads_q, HEAD_DIM))
         partial_lse = q.new_empty((queries, plan.splits, heads_q), dtype=torch.float32)
     lib.kernel(DECODE, config=plan.config, kv_dtype=KV_DTYPES[problem.k.dtype])(
@@ -177,7 +179,7 @@ def _launch_decode(problem: AttentionProblem, plan: DecodePlan) -> None:
         k_scale=scales.k_scale,
         v_scale=scales.v_scale,
     )
-    if plan.splits > 1:
+    if plan.needs_merge:
         lib.kernel("sparse_attn_merge")(
             partial_out=partial_out,
             partial_lse=partial_lse,

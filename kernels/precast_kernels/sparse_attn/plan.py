@@ -36,8 +36,7 @@ _MAX_TILE_QUERIES = 32  # a block's sharers are the bits of a word
 _MAX_DECODE_QUERIES = 16  # of a request, with speculation
 _SHARING_QUERIES = 3  # of a request, from which one tile beats a decode of each
 _FULL_GPU = 0.75  # the share of its SMs at which a GPU counts as full
-_MIN_SHARE = 0.5  # of a tile's rows, which must want a block for it to be cheaper by query
-_ITEM_TILES = 8  # the most tiles of queries in a work item of `by_key`
+_CLUSTERED_SMS = 0.87  # the share of them that clusters of over two CTAs can fill
 
 
 class AttentionShape(NamedTuple):
@@ -80,6 +79,7 @@ class DecodePlan:
 
     config: str
     splits: int
+    needs_merge: bool
 
     def __str__(self) -> str:
         return f"decode {self.config}, {self.splits} splits"
@@ -164,13 +164,17 @@ def _configs(lib: Library, device: Device, kernel: str, kv_dtype: str) -> list[C
 
 def _decode_plans(shape: AttentionShape, config: Config, sm_count: int) -> list[DecodePlan]:
     """Returns a plan for 1, 2, 4, … splits, up to the most whose CTAs all fit on so many SMs."""
-    fitting = sm_count * _ctas_per_sm(config) // (shape.queries * shape.heads_k)
-    most = max(min(fitting, shape.topk), 1)
-    return [DecodePlan(config.name, splits=2**power) for power in range(most.bit_length())]
-
-
-def _ctas_per_sm(decode: Config) -> int:
-    return decode.blocks_per_sm or 1
+    merges_splits = config.hints.get("merges_splits", False)
+    fitting = sm_count / (shape.queries * shape.heads_k)
+    if not merges_splits:
+        fitting *= config.blocks_per_sm or 1
+    elif fitting > 2:  # one such CTA keeps an SM's loads in flight, so a second would add nothing
+        fitting = max(_CLUSTERED_SMS * fitting, 2)
+    most = max(min(int(fitting), shape.topk, config.hints.get("max_splits", shape.topk)), 1)
+    return [
+        DecodePlan(config.name, 2**power, needs_merge=power > 0 and not merges_splits)
+        for power in range(most.bit_length())
+    ]
 
 
 def _tile_queries(shape: AttentionShape, by_query: Config) -> int:
@@ -179,8 +183,8 @@ def _tile_queries(shape: AttentionShape, by_query: Config) -> int:
 
 def _min_sharers(shape: AttentionShape, by_query: Config) -> int:
     """Returns the fewest queries for which a block is cheaper by query than by key."""
-    rows = _MIN_SHARE * int(by_query.constants["TILE_M"])
-    return min(math.ceil(rows / shape.group_size), _tile_queries(shape, by_query) + 1)
+    rows = by_query.hints.get("min_share", 0.5) * by_query.constants["TILE_M"]
+    return min(math.ceil(float(rows) / shape.group_size), _tile_queries(shape, by_query) + 1)
 
 
 def _prefill_plan(
@@ -192,7 +196,7 @@ def _prefill_plan(
     max_queries = max(WORKSPACE_BYTES // (index_bytes + head_bytes), 1)
     part_queries = cdiv(shape.queries, cdiv(shape.queries, max_queries))
     max_heads = max((WORKSPACE_BYTES // part_queries - index_bytes) // max(head_bytes, 1), 1)
-    item_rows = _ITEM_TILES * int(by_key.constants["TILE_M"])
+    item_rows = by_key.hints.get("item_tiles", 8) * by_key.constants["TILE_M"]
     return PrefillPlan(
         by_query=by_query.name,
         by_key=by_key.name if min_sharers > 1 else None,

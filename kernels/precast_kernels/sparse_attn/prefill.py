@@ -8,6 +8,7 @@ from torch import Tensor
 
 from precast_kernels._host.arithmetic import cdiv
 from precast_kernels._host.binaries import library
+from precast_kernels._host.devices import gpu_of
 from precast_kernels.sparse_attn.plan import BY_KEY, BY_QUERY, PARTIAL_BYTES, PrefillPlan
 from precast_kernels.sparse_attn.problem import (
     HEAD_DIM,
@@ -129,6 +130,7 @@ def _launch_part(
         tile_blocks=tile_blocks,
         out=part.out,
         lse=lse,
+        sms=gpu_of(q, "q").sm_count,
         softmax_scale_log2=scales.softmax_scale_log2,
         out_scale=scales.out_scale,
         k_scale=scales.k_scale,
@@ -198,6 +200,7 @@ def _attend_by_key(
             work_count=work_count,
             partial_out=partial_out,
             partial_lse=partial_lse,
+            sms=gpu_of(part.q, "q").sm_count,
             softmax_scale_log2=scales.softmax_scale_log2,
             out_scale=scales.out_scale,
             k_scale=scales.k_scale,

@@ -209,4 +209,6 @@ kernels:
         source: precast_kernels.sparse_index.impls.schedule:list_work<THREADS>
         constants: {THREADS: 512}
         block: THREADS
-        grid: min(cdiv(heads * rows, THREADS), 64)
+        grid:
+          - min(cdiv(heads * rows, THREADS), 64)
+          - min(capacity // max(heads * rows, THREADS) + 1, 32)

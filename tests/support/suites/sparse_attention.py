@@ -81,6 +81,13 @@ class TestAgreement:
         out, _ = check_every_binary(call)
         assert out.flatten(1).any(1).tolist() == [False, True, True]
 
+    @pytest.mark.parametrize("size", [2.0**-60, 2.0**60])
+    def test_queries_beyond_fp16s_range_on_an_e4m3_cache(self, device, size):
+        call = sample_call([(1, 200)], dtype=torch.float8_e4m3fn, device=device)
+        call["q"][:, ::3] /= 1024
+        call["q"][:, 1] = 0
+        check(call | {"q": size * call["q"], "softmax_scale": 0.1 / size})
+
     @pytest.mark.parametrize("softmax_scale", [0.0, -0.1, 4.0])
     def test_any_softmax_scale_and_numbers_for_the_caches_scales(self, device, softmax_scale):
         call = sample_call([(1, 300)], dtype=torch.float8_e4m3fn, device=device)

@@ -46,6 +46,7 @@ def by_query(
     stride_lt: tl.tensor,
     tile_count: tl.tensor,
     max_blocks: tl.tensor,
+    sms: tl.tensor,
     TILE_M: tl.constexpr,
     TILE_N: tl.constexpr,
 ) -> None:
@@ -123,6 +124,7 @@ def by_key(
     row_bounds: tl.tensor,
     max_entries: tl.tensor,
     slots: tl.tensor,
+    sms: tl.tensor,
     TILE_M: tl.constexpr,
 ) -> None:
     """Writes a partial result for each entry of this program's work items."""

@@ -3,7 +3,8 @@
 #include "warp.cuh"
 
 // Cuts rows into items of at most `item_queries` queries. Each block counts the items before its
-// share for itself, which saves a launch and costs little while the blocks are few.
+// share for itself, which saves a launch and costs little while the blocks are few. Where
+// rows have many items, the blocks along y have the same rows, and take their items in turn.
 template <int THREADS>
 __global__ void __launch_bounds__(THREADS)
     list_work(const int* __restrict__ row_ptr, const int2* __restrict__ row_coords,
@@ -27,7 +28,8 @@ __global__ void __launch_bounds__(THREADS)
         block_scan<THREADS>(first + threadIdx.x < end ? items_of(first + threadIdx.x) : 0);
     first_item[threadIdx.x] = items.before;
     __syncthreads();
-    for (int item = threadIdx.x; item < items.total; item += THREADS) {
+    const int first_own = blockIdx.y * THREADS + threadIdx.x;
+    for (int item = first_own; item < items.total; item += gridDim.y * THREADS) {
       int owner = 0;
       for (int step = THREADS / 2; step; step /= 2)
         owner += first_item[owner + step] <= item ? step : 0;
@@ -41,5 +43,5 @@ __global__ void __launch_bounds__(THREADS)
     }
     done += items.total;
   }
-  if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) *work_count = done;
+  if (blockIdx.x == gridDim.x - 1 && blockIdx.y == 0 && threadIdx.x == 0) *work_count = done;
 }
