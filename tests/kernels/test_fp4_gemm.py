@@ -85,7 +85,9 @@ def test_every_sm90_config_is_the_best_for_some_shape(kernels):
     """Only sm90's costs are measured. Elsewhere a config that never wins may yet be the fastest."""
     configs = built_configs(library(), "sm90", kernels, torch.bfloat16, has_scale_words=True)
     sizes = itertools.product(
-        [1, 4, 16, 32, 64, 256, 4096], [512, 2048, 2880, 4096, 7168, 49152], [512, 7168]
+        [1, 4, 16, 32, 48, 64, 88, 128, 256, 272, 4096],
+        [512, 2048, 2880, 4096, 7168, 14336, 49152],
+        [512, 7168],
     )
     assert {choose_plan(GemmShape(*size), 128, configs).config for size in sizes} == set(configs)
 

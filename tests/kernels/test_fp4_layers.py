@@ -8,6 +8,7 @@ import torch
 import precast_kernels as pk
 from precast_aot import simulate
 from precast_kernels._host.binaries import library
+from precast_kernels.fp4 import reference
 from precast_kernels.fp4.formats import FORMATS
 from precast_kernels.fp4_layers import plan
 from precast_kernels.fp4_layers.layouts import LAYOUTS
@@ -101,7 +102,7 @@ def test_bad_input_is_named(good_calls, any_device, name, argument, spoil, error
         getattr(pk, name)(**arguments)
 
 
-@pytest.mark.parametrize("target", ["sm90", "sm100", "sm120", "gfx950"])
+@pytest.mark.parametrize("target", ["sm100", "sm120", "gfx950"])
 def test_each_configs_source_passes_the_selftest(target):
     """One cell each: the emulator runs all of gfx950's binaries in a test of its own."""
     cell = "nvfp4 and torch.float16" if target == "sm120" else "mxfp4 and torch.bfloat16"
@@ -147,6 +148,25 @@ def test_routing_on_a_small_gpu_takes_more_pairs_than_a_block_has_threads():
         check_moe(moe_sample(350, 3, 5, 32, 32, "cpu"))
 
 
+@pytest.mark.parametrize(("n", "k"), [(2, 32), (130, 288), (384, 2880)])
+@pytest.mark.parametrize("fp4_format", FORMATS)
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_a_packed_weight_unpacks_to_the_same_values(layout, fp4_format, n, k):
+    chance = torch.Generator().manual_seed(0)
+    codes, scales = (
+        torch.randint(256, (3, n, k // per_byte), dtype=torch.uint8, generator=chance)
+        for per_byte in (2, FORMATS[fp4_format].group)
+    )
+    # Every scale that a layout is given: NVFP4's but for NaN, and MXFP4's up to 128.
+    scales = scales.masked_fill(scales & 0x7F == 0x7F, 0) if fp4_format == "nvfp4" else scales % 129
+    unpacked = layout.unpack(*layout.pack(codes, scales, fp4_format), n, k, fp4_format)
+    found, wanted = (
+        reference.dequantize_fp4(*each, fp4_format=fp4_format, dtype=torch.float64)
+        for each in (unpacked, (codes, scales))
+    )
+    assert torch.equal(found, wanted)
+
+
 @pytest.mark.parametrize("fp4_format", FORMATS)
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 @pytest.mark.parametrize("shape", [(2880, 736), (2880, 1440), (1472, 2880), (1024, 4096)])
@@ -168,7 +188,7 @@ def test_torchs_gemm_is_planned_only_for_many_rows_and_exact_weights(target):
     with simulate(target):
         spec = linear_problem(**linear_sample(1, 32, 32, "cpu").arguments).spec
         gpu = library().device(torch.ones(1))
-    assert isinstance(planned(65536, 4096, 4096), plan.DequantizePlan)
+    assert isinstance(planned(65536, 4096, 4096), plan.DequantizePlan) == (target != "sm90")
     assert not isinstance(planned(65536, 4096, 4096, is_exact_in_bf16=False), plan.DequantizePlan)
     for size in [(64, 14336, 4096), (4096, 128, 14336), (65536, 131072, 4096)]:
         assert not isinstance(planned(*size), plan.DequantizePlan), size

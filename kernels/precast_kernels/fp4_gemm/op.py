@@ -7,9 +7,10 @@ import precast
 from precast_kernels._host.binaries import library
 from precast_kernels._host.devices import gpu_of
 from precast_kernels._host.gradients import depending_on
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import check_dtype, check_shape, number_or_tensor
 from precast_kernels.fp4.formats import MXFP4, NVFP4, PACKED_DTYPES, as_bytes
-from precast_kernels.fp4_gemm.plan import Plan, best_plan, with_small_side_as_m
+from precast_kernels.fp4_gemm.plan import Plan, best_plan, first_pass_bytes, with_small_side_as_m
 from precast_kernels.fp4_gemm.problem import (
     GemmProblem,
     fused_problem,
@@ -20,6 +21,7 @@ from precast_kernels.fp4_gemm.problem import (
 )
 
 
+@replayed
 def mxfp4_gemm(a: Tensor, b_shuffle: Tensor, b_scale_sh: Tensor) -> Tensor:
     """Quantizes `a` to MXFP4, and multiplies it by the transpose of shuffled MXFP4 weights.
 
@@ -45,6 +47,7 @@ def mxfp4_gemm(a: Tensor, b_shuffle: Tensor, b_scale_sh: Tensor) -> Tensor:
     return depending_on(_mxfp4_gemm(a, as_bytes(b_shuffle), as_bytes(b_scale_sh)), b_scale_sh)
 
 
+@replayed
 def mxfp4_gemm_prequant(a_q: Tensor, a_scale: Tensor, b_q: Tensor, b_scale: Tensor) -> Tensor:
     """Multiplies one MXFP4 matrix by the transpose of another, both as `quantize_mxfp4` gives them.
 
@@ -72,6 +75,7 @@ def mxfp4_gemm_prequant(a_q: Tensor, a_scale: Tensor, b_q: Tensor, b_scale: Tens
     return depending_on(out, a_scale, b_scale)
 
 
+@replayed
 def nvfp4_gemm(
     a: Tensor,
     b: Tensor,
@@ -130,7 +134,9 @@ def launch(problem: GemmProblem, plan: Plan | None = None) -> Tensor:
         return out.zero_()
     plan = plan or best_plan(lib, device, spec)
     partials = None
-    if plan.needs_reduce_launch:
+    if plan.config.first_pass:
+        partials = _first_pass(problem, plan.config.first_pass)
+    elif plan.needs_reduce_launch:
         partials = out.new_empty(plan.split_k, out.numel(), dtype=torch.float32)
     gemm = lib.kernel(plan.config.kernel, config=plan.config.name, dtype=spec.out_dtype)
     gemm(
@@ -146,10 +152,23 @@ def launch(problem: GemmProblem, plan: Plan | None = None) -> Tensor:
         a_blocked=spec.a_blocked,
         b_blocked=spec.b_blocked,
     )
-    if partials is not None:
+    if plan.needs_reduce_launch:
         reduce = lib.kernel("fp4_split_k_reduce", dtype=spec.out_dtype)
         reduce(partials=partials, out=out, alpha_tensor=alpha_tensor, alpha=alpha)
     return out
+
+
+def _first_pass(problem: GemmProblem, a_format: str) -> Tensor:
+    """Returns A in 16 bits, as a two-pass config takes it in place of partial sums."""
+    spec, a, a_scales = problem.spec, problem.a, problem.a_scales
+    if a_scales is None:
+        a = a_scales = a.view(torch.uint8)
+    if a.dim() == 2:
+        a, a_scales = a[None], a_scales[None]
+    scratch = a.new_empty(first_pass_bytes(spec.shape) // 4, dtype=torch.float32)
+    first_pass = library().kernel("fp4_gemm_first_pass", a_format=a_format)
+    first_pass(a=a, a_scales=a_scales, out=scratch, a_blocked=spec.a_blocked)
+    return scratch
 
 
 def _fake_mxfp4_gemm(a: Tensor, b_shuffle: Tensor, b_scale_sh: Tensor) -> Tensor:

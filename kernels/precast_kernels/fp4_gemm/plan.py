@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 
 from precast import Config, Device, Library
-from precast_kernels._host.arithmetic import cdiv
+from precast_kernels._host.arithmetic import cdiv, round_up
 from precast_kernels._host.binaries import library
 from precast_kernels._host.devices import gpu_of
 from precast_kernels.fp4_gemm.problem import GemmProblem, GemmShape, GemmSpec
@@ -20,6 +20,9 @@ SPLIT_K_GRANULE = 256  # K is split at multiples of this
 _STEP_K = 128  # the K that `step_ns` is for
 _PARTIAL_NS = 150  # for each split index, to write and read its sums
 _LAUNCH_NS = 2500  # of a separate split-K reduce
+_FIRST_PASS_NS = 1000  # whatever the size of A is
+_FIRST_PASS_BYTES_PER_NS = 20  # that an SM reads and writes in it
+_MOST_SCRATCH_BYTES = 2**29  # of a first pass, unless A itself is as large
 _CLUSTER_SHARE = 0.87  # of the SMs. A cluster of three or more leaves some of each GPC idle.
 _SMALL_N = 64  # any more columns fill a tile as well as they would as rows
 
@@ -32,6 +35,11 @@ class GemmConfig:
         ctas_per_sm: How many tiles an SM works on at once.
         start_ns: What a wave of tiles takes whatever K is.
         step_ns: What an SM spends on 128 of one tile's K.
+        lone_step_ns: The least that a step takes a CTA, even with an SM to itself.
+        byte_scales_ns: What a step takes more if the problem lacks `has_scale_words`.
+        load_ns: What that much of B takes to arrive, while every SM is loading.
+        next_tile_ns: What each wave after the first takes, if that is less than `start_ns`.
+        first_pass: The format of A, if a launch before this one dequantizes it.
         reduces_in_cluster: Whether a split-K is reduced within the launch, in `reduce_ns` a wave.
         k_granule: K takes as long as the next multiple of this.
         needs_scale_words: Whether it takes only a problem that `has_scale_words`.
@@ -49,11 +57,20 @@ class GemmConfig:
     reduce_ns: float = 0
     k_granule: int = SPLIT_K_GRANULE
     needs_scale_words: bool = False
+    lone_step_ns: float = 0
+    byte_scales_ns: float = 0
+    load_ns: float = 0
+    next_tile_ns: float | None = None
+    first_pass: str | None = None
 
     @classmethod
     def of(cls, kernel: str, config: Config) -> "GemmConfig":
         """Reads a config of the manifest."""
         constants, hints = config.constants, config.hints
+        first_pass = None
+        if "A_STAGES" in constants:
+            is_packed = constants["A_FORMAT"] == "packed"
+            first_pass = constants["FP4_FORMAT" if is_packed else "A_FORMAT"]
         max_cluster_size = constants.get("MAX_CLUSTER_SIZE", 1)
         # A kernel that is tuned for a number of CTAs names it. For others, it is as many as fit.
         ctas_per_sm = constants.get("CTAS_PER_SM") or config.blocks_per_sm or 1
@@ -70,6 +87,11 @@ class GemmConfig:
             reduce_ns=hints.get("reduce_ns", 0),
             k_granule=constants.get("K_GRANULE", SPLIT_K_GRANULE),
             needs_scale_words=constants.get("SCALE_LOAD_BYTES") == 4,
+            lone_step_ns=hints.get("lone_step_ns", 0),
+            byte_scales_ns=hints.get("byte_scales_ns", 0),
+            load_ns=hints.get("load_ns", 0),
+            next_tile_ns=hints.get("next_tile_ns"),
+            first_pass=first_pass,
         )
 
 
@@ -101,7 +123,7 @@ def best_plan(lib: Library, device: Device, spec: GemmSpec) -> Plan:
     """Returns the candidate that was measured fastest, or else the one that should be."""
     configs = built_configs(lib, device, spec.kernels, spec.out_dtype, spec.has_scale_words)
     tuned = lib.tuned(spec.kernels[0], device, tuning_shape(spec), plans(spec.shape, configs))
-    return tuned or choose_plan(spec.shape, device.sm_count, configs)
+    return tuned or choose_plan(spec.shape, device.sm_count, configs, spec.has_scale_words)
 
 
 def tuning_shape(spec: GemmSpec) -> dict[str, object]:
@@ -118,25 +140,41 @@ def with_small_side_as_m(problem: GemmProblem) -> GemmProblem:
     return problem
 
 
-def choose_plan(shape: GemmShape, sm_count: int, configs: Sequence[GemmConfig]) -> Plan:
+def choose_plan(
+    shape: GemmShape, sm_count: int, configs: Sequence[GemmConfig], has_scale_words: bool = True
+) -> Plan:
     """Returns the plan with the least estimate, and of equal ones the first."""
-    return min(plans(shape, configs), key=lambda plan: estimate_ns(shape, sm_count, plan))
+    estimate = functools.partial(estimate_ns, shape, sm_count, has_scale_words=has_scale_words)
+    return min(plans(shape, configs), key=estimate)
 
 
-def estimate_ns(shape: GemmShape, sm_count: int, plan: Plan) -> float:
+def estimate_ns(shape: GemmShape, sm_count: int, plan: Plan, has_scale_words: bool = True) -> float:
     """Returns how long the busiest SM should take."""
     config, split_k = plan.config, plan.split_k
-    tiles = cdiv(shape.m, config.tile_m) * cdiv(shape.n, config.tile_n) * shape.batch
+    b_tiles = cdiv(shape.n, config.tile_n) * shape.batch
+    usable_sms = sm_count
     if config.reduces_in_cluster and split_k > 2:
-        sm_count = max(int(sm_count * _CLUSTER_SHARE), 1)
-    ctas = cdiv(tiles * split_k, sm_count)
+        usable_sms = max(int(sm_count * _CLUSTER_SHARE), 1)
+    ctas = cdiv(cdiv(shape.m, config.tile_m) * b_tiles * split_k, usable_sms)
     waves = cdiv(ctas, config.ctas_per_sm)
     steps = config.k_granule // _STEP_K * cdiv(shape.k, config.k_granule * split_k)
-    time = waves * config.start_ns + ctas * steps * config.step_ns
+    loading_ns = b_tiles * cdiv(shape.k, _STEP_K) * config.load_ns / sm_count
+    extra_ns = 0 if has_scale_words else config.byte_scales_ns
+    step_ns = max(ctas * (config.step_ns + extra_ns), waves * (config.lone_step_ns + extra_ns))
+    time = config.start_ns + max(steps * step_ns, loading_ns)
+    if config.first_pass:
+        moved = first_pass_bytes(shape) * (2 if config.first_pass == "unquantized" else 1.3)
+        time += _FIRST_PASS_NS + moved / (_FIRST_PASS_BYTES_PER_NS * sm_count)
     if split_k == 1:
-        return time
+        between_ns = config.start_ns if config.next_tile_ns is None else config.next_tile_ns
+        return time + (waves - 1) * between_ns
     reduce_ns = _LAUNCH_NS if plan.needs_reduce_launch else waves * config.reduce_ns
-    return time + reduce_ns + split_k * _PARTIAL_NS
+    return time + (waves - 1) * config.start_ns + reduce_ns + split_k * _PARTIAL_NS
+
+
+def first_pass_bytes(shape: GemmShape) -> int:
+    """Returns the size of A as impls/sm90_wgmma/first_pass.py lays it out."""
+    return 2 * shape.batch * round_up(shape.m, 8) * round_up(shape.k, SPLIT_K_GRANULE)
 
 
 @functools.lru_cache(maxsize=64)
@@ -160,6 +198,9 @@ def built_configs(
 
 def plans(shape: GemmShape, configs: Sequence[GemmConfig]) -> Iterator[Plan]:
     """Yields each config with each split-K that it can make of this shape."""
+    is_scratch_small = first_pass_bytes(shape) <= _MOST_SCRATCH_BYTES
     for config in configs:
+        if config.first_pass not in (None, "unquantized") and not is_scratch_small:
+            continue
         for split_k in range(1, min(config.max_split_k, cdiv(shape.k, SPLIT_K_GRANULE)) + 1):
             yield Plan(config, split_k)

@@ -1,7 +1,6 @@
 # The GEMM of 16-bit activations and packed FP4 weights, and the two kernels that make it an expert
 # layer. fp4_gemm/kernels.yaml explains the constants and the costs. The hint `layout` names the
 # order in which a build wants its weights, from layouts.py. It is the same for all of a target's.
-# No cost here has been measured: each is an estimate from the GPU's peak rates.
 
 x-shared:
   # A weight as its layout has packed it. A value is its code, times its scale, times its row's.
@@ -30,6 +29,54 @@ x-shared:
     - &m128 {TILE_M: 128, TILE_K: 128, TILE_K_BYTES: 64}
     - &m256 {TILE_M: 256, TILE_K: 128, TILE_K_BYTES: 64}
 
+  # BATCH_K is the K that a warp dequantizes while the K before is being multiplied. With
+  # PRODUCER_REGISTERS, the producer is a warpgroup, which gives the consumers the rest of its own.
+  sm90: &sm90
+    targets: [sm90]
+    toolchain: cute
+    source: precast_kernels.fp4_gemm.impls.sm90_linear.kernel:LinearGemm
+    constants:
+      {FP4_FORMAT: $fp4_format, DTYPE: $dtype, TILE_N: 128, BATCH_K: 64, CTAS_PER_SM: 1,
+       MAX_CLUSTER_SIZE: 6}
+    hints: {layout: sm90_blocks}
+  sm90_tiles: &sm90_tiles
+    16x128:
+      constants: {TILE_M: 16, CTAS_PER_SM: 2, STAGES: 8}
+      hints:
+        {start_ns: 2150, step_ns: 271, lone_step_ns: 290, load_ns: 435, next_tile_ns: 400,
+         reduce_ns: 400}
+    32x128:
+      constants: {TILE_M: 32, CTAS_PER_SM: 2, STAGES: 6}
+      hints:
+        {start_ns: 2250, step_ns: 303, lone_step_ns: 312, load_ns: 425, next_tile_ns: 450,
+         reduce_ns: 550}
+    64x128:
+      constants: {TILE_M: 64, STAGES: 8}
+      hints: {start_ns: 2200, step_ns: 425, next_tile_ns: 650, reduce_ns: 800}
+    96x128:
+      constants: {TILE_M: 96, STAGES: 6}
+      hints: {start_ns: 2250, step_ns: 503, next_tile_ns: 900, reduce_ns: 1150}
+    128x128:
+      constants: {TILE_M: 128, STAGES: 5}
+      hints: {start_ns: 2250, step_ns: 626, next_tile_ns: 1050, reduce_ns: 1700}
+    144x128:
+      constants: {TILE_M: 144, STAGES: 5}
+      hints: {start_ns: 2300, step_ns: 700, next_tile_ns: 1300, reduce_ns: 1950}
+    192x128:
+      constants: {TILE_M: 192, STAGES: 3}
+      hints: {start_ns: 2850, step_ns: 925, next_tile_ns: 1750, reduce_ns: 2450}
+    256x128:
+      constants: {TILE_M: 256, STAGES: 3, PRODUCER_REGISTERS: 40}
+      hints: {start_ns: 3150, step_ns: 1268, next_tile_ns: 2700, reduce_ns: 3750}
+  # These read less of x from L2, and divide gpt-oss's 2,880.
+  sm90_wide_tiles: &sm90_wide_tiles
+    32x192:
+      constants: {TILE_M: 32, TILE_N: 192, STAGES: 10}
+      hints: {start_ns: 2200, step_ns: 450, load_ns: 710, next_tile_ns: 600, reduce_ns: 600}
+    128x192:
+      constants: {TILE_M: 128, TILE_N: 192, STAGES: 4, PRODUCER_REGISTERS: 32}
+      hints: {start_ns: 2800, step_ns: 945, next_tile_ns: 1100, reduce_ns: 2200}
+
   dequantize: &dequantize
     toolchain: triton
     source: precast_kernels.fp4_gemm.impls.weight_only_triton:dequantize_weight
@@ -54,6 +101,7 @@ kernels:
       m_tiles: i32
       activation: i32  # 0 for none, 1 for swiglu or 2 for swiglu_oai, which halve the columns
       split_k: i32
+      sms: i32  # the GPU's, for a persistent grid
       m: i32
       n: i32
       k: {type: i32, multiple_of: 32}
@@ -64,12 +112,11 @@ kernels:
       stride_c2: {type: i64, multiple_of: 16}
     axes: {fp4_format: [mxfp4, nvfp4], dtype: [bf16, f16]}
     builds:
-      - <<: *tma
-        targets: [sm90]
-        hints: {layout: row_pairs, start_ns: 3000}
-        configs:
-          16x128: {constants: *m16, hints: {step_ns: 800}}
-          64x128: {constants: *m64, hints: {step_ns: 1100}}
+      - <<: *sm90
+        when: {dtype: bf16}
+        configs: {<<: [*sm90_tiles, *sm90_wide_tiles]}
+      - <<: *sm90
+        configs: *sm90_tiles
       - <<: *tma
         targets: [sm100, sm103]
         configs:
@@ -100,10 +147,9 @@ kernels:
       out: {type: bf16*, align: 16, output: true, shape: [n, k]}
       n: i32
       k: {type: i32, multiple_of: 32}
+    exclude:
+      - {target: sm90, reason: its own GEMM keeps up with cuBLAS at every size}
     builds:
-      - <<: *dequantize
-        targets: [sm90]
-        hints: {start_ns: 6000, dequantize_ns: 1900, step_ns: 665}
       - <<: *dequantize
         targets: [sm100, sm103]
         hints: {start_ns: 6000, dequantize_ns: 950, step_ns: 410}

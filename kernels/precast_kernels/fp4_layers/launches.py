@@ -120,6 +120,7 @@ def _gemm(
         m_tiles=m_tiles,
         activation=activation,
         split_k=plan.split_k,
+        sms=gpu_of(out, "x").sm_count,
     )
 
 

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from precast import Device, Library, drivers
 from precast_kernels._host.binaries import library
 from precast_kernels.fp4.formats import get_format
+from precast_kernels.fp4_gemm import sm90_layout
 
 _SCALE_PADDING_K = 256  # the longest k-tile of the Triton kernels
 
@@ -52,6 +53,7 @@ def _pair_gate_with_up(codes: Tensor) -> Tensor:
 
 LAYOUTS = {
     "row_pairs": Layout(_pack_row_pairs, _unpack_row_pairs, _pair_gate_with_up),
+    "sm90_blocks": Layout(sm90_layout.pack, sm90_layout.unpack),
 }
 
 

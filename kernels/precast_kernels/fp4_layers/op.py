@@ -1,11 +1,13 @@
 """`fp4_linear` and `fp4_moe`, and their torch operators."""
 
+import functools
 from typing import Any
 
 from torch import Tensor
 
 import precast
 from precast import ArgumentTypeError, ArgumentValueError
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import check_choice, check_dtype
 from precast_kernels.fp4_layers.launches import launch_linear, launch_moe
 from precast_kernels.fp4_layers.problem import (
@@ -44,11 +46,7 @@ def fp4_linear(
         ValueError: An argument has the wrong shape or device.
     """
     _check_weight("weight", weight, has_experts=False)
-    check_dtype("x", x, DTYPES)
-    _check_tensors(bias=bias, out=out)
-    if out is None:
-        out = x.new_empty(*x.shape[:-1], weight._row_scales.shape[1])
-    _fp4_linear(
+    return _linear(
         x,
         weight._codes,
         weight._scales,
@@ -60,7 +58,6 @@ def fp4_linear(
         weight._k,
         weight._has_global_scale,
     )
-    return out
 
 
 def fp4_moe(
@@ -102,21 +99,10 @@ def fp4_moe(
         TypeError: An argument has the wrong type or dtype.
         ValueError: An argument has the wrong shape or device, or the activation is unknown.
     """
-    check_dtype("x", x, DTYPES)
     _check_weight("gate_up", gate_up, has_experts=True)
     _check_weight("down", down, has_experts=True)
     _check_pair(gate_up, down)
-    check_choice("activation", activation, ACTIVATIONS)
-    if out is None:
-        out = x.new_empty(x.shape)
-    _check_tensors(
-        topk_ids=topk_ids,
-        topk_weights=topk_weights,
-        gate_up_bias=gate_up_bias,
-        down_bias=down_bias,
-        out=out,
-    )
-    _fp4_moe(
+    return _moe(
         x,
         gate_up._codes,
         gate_up._scales,
@@ -133,6 +119,69 @@ def fp4_moe(
         gate_up._layout,
         activation,
     )
+
+
+def _may_overwrite_x(
+    x: Any, codes: Tensor, scales: Tensor, row_scales: Tensor, bias: Any, out: Any, *rest: Any
+) -> bool:
+    if not (isinstance(out, Tensor) and isinstance(x, Tensor)):
+        return False
+    written, read = out.untyped_storage(), x.untyped_storage()
+    return -written.nbytes() < written.data_ptr() - read.data_ptr() < read.nbytes()
+
+
+@functools.partial(replayed, unless=_may_overwrite_x)
+def _linear(
+    x: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    row_scales: Tensor,
+    bias: Tensor | None,
+    out: Tensor | None,
+    *details: Any,
+) -> Tensor:
+    """Takes the operator's arguments, of which `out` may be None."""
+    check_dtype("x", x, DTYPES)
+    _check_tensors(bias=bias, out=out)
+    if out is None:
+        out = x.new_empty(*x.shape[:-1], row_scales.shape[1])
+    _fp4_linear(x, codes, scales, row_scales, bias, out, *details)
+    return out
+
+
+@replayed
+def _moe(
+    x: Tensor,
+    gate_up_codes: Tensor,
+    gate_up_scales: Tensor,
+    gate_up_row_scales: Tensor,
+    gate_up_bias: Tensor | None,
+    down_codes: Tensor,
+    down_scales: Tensor,
+    down_row_scales: Tensor,
+    down_bias: Tensor | None,
+    topk_ids: Tensor,
+    topk_weights: Tensor,
+    out: Tensor | None,
+    fp4_format: str,
+    layout: str,
+    activation: str,
+) -> Tensor:
+    """Takes the operator's arguments, of which `out` may be None."""
+    check_dtype("x", x, DTYPES)
+    check_choice("activation", activation, ACTIVATIONS)
+    _check_tensors(
+        topk_ids=topk_ids,
+        topk_weights=topk_weights,
+        gate_up_bias=gate_up_bias,
+        down_bias=down_bias,
+        out=out,
+    )
+    if out is None:
+        out = x.new_empty(x.shape)
+    gate_up = gate_up_codes, gate_up_scales, gate_up_row_scales, gate_up_bias
+    down = down_codes, down_scales, down_row_scales, down_bias
+    _fp4_moe(x, *gate_up, *down, topk_ids, topk_weights, out, fp4_format, layout, activation)
     return out
 
 

@@ -140,7 +140,8 @@ def _linear_plans(lib: Library, device: Device, spec: LinearSpec) -> Iterator[Li
     yield from plans(
         spec.shape, built_configs(lib, device, spec.fp4_format, spec.dtype, spec.layout)
     )
-    if spec.is_exact_in_bf16 and 2 * spec.shape.n * spec.shape.k <= _MAX_SCRATCH_BYTES:
+    fits = spec.is_exact_in_bf16 and 2 * spec.shape.n * spec.shape.k <= _MAX_SCRATCH_BYTES
+    if fits and lib.select("fp4_linear_dequantize", device).record:
         yield DequantizePlan(**lib.configs("fp4_linear_dequantize", device)[0].hints)
 
 

@@ -36,6 +36,7 @@ def gemm(
     m_tiles: tl.tensor,
     activation: tl.tensor,
     split_k: tl.tensor,
+    sms: tl.tensor,
     m: tl.tensor,
     n: tl.tensor,
     k: tl.tensor,

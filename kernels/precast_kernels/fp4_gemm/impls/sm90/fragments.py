@@ -1,6 +1,6 @@
 """Reads a lane's fragment, 32 values of one row, from shared memory, and dequantizes it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cutlass import Int32, Uint32, cute
@@ -51,8 +51,13 @@ def dequantize_fragments(
 
 def read_bf16_fragment(vectors: Sequence[Int32]) -> Pairs:
     """Returns a fragment of bf16 from the addresses of its four 16-byte vectors."""
+    return bf16_pairs(map(memory.load_shared_v4, vectors))
+
+
+def bf16_pairs(vectors: Iterable[list[Uint32]]) -> Pairs:
+    """Returns a fragment of bf16 from its four 16-byte vectors."""
     return [
         cute.arch.prmt(words[i // 2], words[i // 2 + 2], 0x7632 if i % 2 else 0x5410)
-        for words in map(memory.load_shared_v4, vectors)
+        for words in vectors
         for i in range(4)
     ]

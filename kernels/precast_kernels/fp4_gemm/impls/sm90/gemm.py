@@ -1,4 +1,4 @@
-"""The host code of both Hopper GEMMs."""
+"""The host code of the Hopper GEMMs that have FP4 on both sides."""
 
 import abc
 
@@ -11,20 +11,27 @@ from precast_kernels.fp4_gemm.impls.sm90.arguments import Arguments, Operand, Ti
 _PORTABLE_CLUSTER_SIZE = 8
 
 
+def check_cluster_size(max_cluster_size: int) -> None:
+    """Raises unless every Hopper GPU can launch clusters of that size."""
+    if max_cluster_size > _PORTABLE_CLUSTER_SIZE:
+        raise ValueError(f"a cluster has at most {_PORTABLE_CLUSTER_SIZE} CTAs")
+
+
 class HopperGemm(abc.ABC):
     """Launches a CTA for each tile and split index. The CTAs of one tile form a cluster."""
+
+    starts_early = False  # while the launch before it runs, which the kernel must then wait for
 
     def __init__(
         self, tiling: Tiling, *, threads: int, ctas_per_sm: int, max_cluster_size: int
     ) -> None:
-        if max_cluster_size > _PORTABLE_CLUSTER_SIZE:
-            raise ValueError(f"a cluster has at most {_PORTABLE_CLUSTER_SIZE} CTAs")
+        check_cluster_size(max_cluster_size)
         self.tiling, self.threads = tiling, threads
         self.ctas_per_sm, self.max_cluster_size = ctas_per_sm, max_cluster_size
 
     @abc.abstractmethod
-    def bind(self, args: Arguments) -> KernelLauncher:
-        """Returns the kernel with its arguments, ready to launch."""
+    def bind(self, args: Arguments, scratch: cute.Pointer) -> KernelLauncher:
+        """Returns the kernel with its arguments, ready to launch. `scratch` is `partials`."""
 
     @cute.jit
     def __call__(
@@ -42,7 +49,7 @@ class HopperGemm(abc.ABC):
         b_blocked: Int32,
         stream: CUstream,
     ) -> None:
-        """Launches the GEMM. `partials` is unused, since a split is reduced within its cluster."""
+        """Launches the GEMM. `partials` only brings a second pass its A: clusters add a split."""
         batch, m, n = (Int32(size) for size in (1, *out.shape)[-3:])
         fragments = self.fragments_in_a_row(b)
         m_tiles = cute.ceil_div(m, self.tiling.tile_m)
@@ -60,7 +67,7 @@ class HopperGemm(abc.ABC):
             m_tiles=cute.FastDivmodDivisor(m_tiles),
             n_tiles=cute.FastDivmodDivisor(n_tiles),
         )
-        self.bind(args).launch(
+        self.bind(args, partials).launch(
             grid=[split_k * m_tiles * n_tiles * batch],
             block=[self.threads],
             cluster=self.cluster(split_k),
@@ -68,6 +75,7 @@ class HopperGemm(abc.ABC):
             min_blocks_per_mp=self.ctas_per_sm,
             # Unless this is given, the DSL asks the build machine's GPU.
             preferred_smem_carveout=100,
+            use_pdl=self.starts_early,
         )
 
     def cluster(self, split_k: Int32) -> list[Int32] | None:
@@ -89,26 +97,32 @@ class HopperGemm(abc.ABC):
         """Returns a matrix or a batch as the kernels take it."""
         if scales is None:  # nothing reads the scales of an unquantized A
             scales = values
-        batch_stride, row_stride, group_stride = _three_strides(scales)
+        operand = make_operand(values, scales, rows, fragments, blocked)
         if self.tiling.b_layout == "shuffled":  # its scales are dense, and A has none
-            tma_aligned = Int32(1)
-        else:
-            strides = batch_stride | row_stride
-            misaligned_bits = (scales.iterator.toint() | strides) & 15
-            unfit = misaligned_bits | strides >> 40 | group_stride - 1 | blocked
-            tma_aligned = Int32(select_((unfit == 0) & (row_stride > 0), 1, 0))
-        return Operand(
-            values=values.iterator,
-            scales=scales.iterator,
-            rows=rows,
-            fragments=fragments,
-            batch_stride=_three_strides(values)[0],
-            scale_batch_stride=batch_stride,
-            scale_row_stride=row_stride,
-            scale_group_stride=group_stride,
-            blocked=blocked,
-            tma_aligned=tma_aligned,
-        )
+            return operand._replace(tma_aligned=Int32(1))
+        return operand
+
+
+def make_operand(
+    values: cute.Tensor, scales: cute.Tensor, rows: Int32, fragments: Int32, blocked: Int32
+) -> Operand:
+    """Returns the `Operand` of a matrix or a batch, whose scales are plain or `blocked`."""
+    batch_stride, row_stride, group_stride = _three_strides(scales)
+    strides = batch_stride | row_stride
+    misaligned_bits = (scales.iterator.toint() | strides) & 15
+    unfit = misaligned_bits | strides >> 40 | group_stride - 1 | blocked
+    return Operand(
+        values=values.iterator,
+        scales=scales.iterator,
+        rows=rows,
+        fragments=fragments,
+        batch_stride=_three_strides(values)[0],
+        scale_batch_stride=batch_stride,
+        scale_row_stride=row_stride,
+        scale_group_stride=group_stride,
+        blocked=blocked,
+        tma_aligned=Int32(select_((unfit == 0) & (row_stride > 0), 1, 0)),
+    )
 
 
 def _three_strides(tensor: cute.Tensor) -> list[Int64]:

@@ -50,7 +50,7 @@ class MmaGemm(HopperGemm):
         self.warp_bytes = max(STAGES * self.stage_bytes, TILE_M * self.acc_pitch)
         self.vectors = TILE_M * TILE_N // 4  # in a tile of sums, each four neighbours along N
 
-    def bind(self, args: Arguments) -> KernelLauncher:
+    def bind(self, args: Arguments, scratch: cute.Pointer) -> KernelLauncher:
         return self.kernel(args)
 
     @cute.kernel

@@ -11,7 +11,7 @@ Dequant warps load nothing themselves: they are the slowest link, and have a fen
 from typing import Any
 
 import cutlass
-from cutlass import Float32, Int32, Int64, cute
+from cutlass import Float32, Int32, cute
 from cutlass.cute.nvgpu import warpgroup
 from cutlass.cutlass_dsl.cutlass import KernelLauncher
 
@@ -25,8 +25,9 @@ from precast_kernels.device.pipeline import (
 )
 from precast_kernels.device.registers import RegisterBudget, Role
 from precast_kernels.fp4_gemm.impls.sm90.arguments import Arguments, Tiling
-from precast_kernels.fp4_gemm.impls.sm90.fragments import Fragment, Pairs, dequantize_fragments
+from precast_kernels.fp4_gemm.impls.sm90.fragments import Pairs
 from precast_kernels.fp4_gemm.impls.sm90.gemm import HopperGemm
+from precast_kernels.fp4_gemm.impls.sm90_wgmma.consumer import dequantize_b, mma_half_step
 from precast_kernels.fp4_gemm.impls.sm90_wgmma.epilogue import Epilogue, b_row_of_lane
 from precast_kernels.fp4_gemm.impls.sm90_wgmma.operands import (
     STEPS,
@@ -35,11 +36,14 @@ from precast_kernels.fp4_gemm.impls.sm90_wgmma.operands import (
     TensorMaps,
     Unquantized,
 )
-from precast_kernels.fp4_gemm.impls.sm90_wgmma.producer import Producer, WorkTile
+from precast_kernels.fp4_gemm.impls.sm90_wgmma.producer import (
+    PRODUCER_REGISTERS,
+    Producer,
+    WorkTile,
+)
 from precast_kernels.fp4_gemm.impls.sm90_wgmma.scale_copy import PRODUCER_WARPS
 
 ROW_GROUP_BYTES = 8 * 128 * 2  # one step of an 8-row group of A, dequantized
-PRODUCER_REGISTERS = 40
 
 
 class WgmmaGemm(HopperGemm):
@@ -87,7 +91,7 @@ class WgmmaGemm(HopperGemm):
         self.reduce_barriers = lay_out(pipelines, reused_bytes=self.epilogue.smem_bytes)
         self.smem_bytes = self.reduce_barriers + MBARRIER_BYTES * (self.consumer_warps + 1)
 
-    def bind(self, args: Arguments) -> KernelLauncher:
+    def bind(self, args: Arguments, scratch: cute.Pointer) -> KernelLauncher:
         a_maps = self.a.make_tensor_maps(args.a, args.batch)
         b_maps = self.b.make_tensor_maps(args.b, args.batch)
         k_tiles = cute.ceil_div(args.b.fragments, 8)
@@ -228,26 +232,13 @@ class WgmmaGemm(HopperGemm):
         )
         for step in range(STEPS):
             fragments, a_step = [upper[step], lower[step]], a_tile + step * self.step_bytes // 16
-            b_pairs = self.dequantize_b(fragments, 0)
+            b_pairs = dequantize_b(self.tiling, fragments, 0)
             self.dequant_pipeline.consumer_wait(smem, dequant_state, step)
-            self.mma_half_step(b_pairs, a_step, acc)
+            mma_half_step(self.tiling, b_pairs, a_step, acc)
             if step == 0:
                 cute.arch.mbarrier_arrive(mbarrier_at(in_flight))
             else:
                 self.dequant_pipeline.consumer_release(smem, dequant_state, 0)
                 # No earlier: all that was read of B has now been used, so it has arrived.
                 self.b_pipeline.consumer_release(smem, b_state)
-            self.mma_half_step(self.dequantize_b(fragments, 1), a_step + 64, acc)
-
-    def dequantize_b(self, fragments: list[Fragment], half: int) -> Pairs:
-        """Returns half a step of the lane's two rows, as the register operands of four wgmmas."""
-        upper, lower = dequantize_fragments(self.tiling.fp4_format, fragments, [half])
-        return [ptx.opaque(pair) for both in zip(upper, lower, strict=True) for pair in both]
-
-    def mma_half_step(self, b_pairs: Pairs, a: Int64, acc: cute.Tensor) -> None:
-        """Starts multiplying 64 of K, and waits for the 64 before."""
-        warpgroup.fence()
-        for k in range(4):
-            wgmma.mma(acc, b_pairs[4 * k : 4 * k + 4], a + 16 * k, self.tiling.mma_dtype)
-        warpgroup.commit_group()
-        warpgroup.wait_group(1)
+            mma_half_step(self.tiling, dequantize_b(self.tiling, fragments, 1), a_step + 64, acc)

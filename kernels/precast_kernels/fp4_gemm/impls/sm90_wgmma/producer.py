@@ -16,6 +16,8 @@ from precast_kernels.fp4_gemm.impls.sm90_wgmma.operands import (
 )
 from precast_kernels.fp4_gemm.impls.sm90_wgmma.scale_copy import PRODUCER_WARPS
 
+PRODUCER_REGISTERS = 40
+
 
 class WorkTile(NamedTuple):
     """A CTA's tile, its range of k-tiles, and the start of its shared memory."""
