@@ -20,12 +20,12 @@ include:
 #   row_cost         a row's time, relative to the other prefill configs; 1 by default
 #   max_ctas_per_sm  a limit that the record doesn't show: that of tensor memory
 x-indexer:
-  args: &indexer_args
-    q_fp4: &q_fp4 {type: byte*, align: 16, shape: [total_q, heads_q, 64]}
-    k_fp4: &k_fp4 {type: byte*, align: 16, shape: [pool_pages, heads_k, 128, 64]}
+  operands: &indexer_operands
+    q_fp4: {type: byte*, align: 16, shape: [total_q, heads_q, 64]}
+    k_fp4: {type: byte*, align: 16, shape: [pool_pages, heads_k, 128, 64]}
     q_scale: {type: byte*, align: 16}   # blocked, as storage or as view, so of either shape
     k_scale: {type: byte*, align: 16}
-    scores: &scores {type: f32*, output: true, shape: [heads_q, max_pages, total_q]}
+    scores: {type: f32*, output: true, shape: [heads_q, max_pages, total_q]}
     cu_seqlens_q: i32*
     cu_seqlens_k: i32*
     cu_page_offsets: i32*
@@ -38,11 +38,17 @@ x-indexer:
     max_seqlen_k: i32
     tile_queries: i32
     tile_heads: i32
+  args: &indexer_args
+    <<: *indexer_operands
     query_tiles: i32
     pages_per_split: i32
     work_tiles: i32
-  k_fp8: &k_fp8 {type: f8e5m2*, align: 16, shape: [listed_pages, heads_k, 128, 128]}
-  k_shifts: &k_shifts {type: i32*, shape: [listed_pages, heads_k]}
+  persistent_args: &persistent_args
+    <<: *indexer_operands
+    causal: i32
+    start_cost: i32
+    fill_tokens: i32
+    ctas: i32
   axes: &indexer_axes
     fp4_format: [mxfp4, nvfp4]
     causal: [false, true]
@@ -80,7 +86,7 @@ kernels:
   fp4_indexer_prefill:
     args: *indexer_args
     axes: *indexer_axes
-    exclude: &needless_schedules
+    exclude:
       - causal: false
         compact_schedule: true
         reason: without a causal mask every work tile has work
@@ -151,61 +157,33 @@ kernels:
         constants: *decode
         configs: {rows32: *rows32, rows128: *gfx950_rows128}
 
-  # These two are the MXFP4 prefill of precision="fp8".
-  fp4_indexer_keys_to_fp8:
+  # Hopper's usual prefill, on the persistent schedule.
+  fp4_indexer_persistent:
     targets: [sm90]
-    args:
-      k_fp4: *k_fp4
-      k_scale: {type: byte*, align: 16}
-      k_fp8: {<<: *k_fp8, output: true}
-      k_shifts: {<<: *k_shifts, output: true}
-      cu_seqlens_k: i32*
-      cu_page_offsets: i32*
-      kv_indices: {type: i32*, shape: [listed_pages]}
-      batch: i32
-      heads_k: i32
+    args: *persistent_args
+    axes: {fp4_format: [mxfp4, nvfp4]}
     builds:
-      - toolchain: triton
-        source: precast_kernels.fp4_indexer.impls.fp8_triton:convert_keys
-        options: {num_warps: 8}
-        grid: listed_pages * heads_k
+      - toolchain: cute
+        source: precast_kernels.fp4_indexer.impls.sm90_persistent:PersistentWgmma
+        constants: {FORMAT: $fp4_format}
+        configs:
+          rows384:
+            constants: {TILE_M: 384, CTAS_PER_SM: 1, CONSUMERS: 2, STAGES: 4, PRODUCER_REGISTERS: 88}
+            hints: {start_cost: 1.5}
+          rows128:
+            constants: {TILE_M: 128, CTAS_PER_SM: 2, CONSUMERS: 1, STAGES: 3, PRODUCER_REGISTERS: 88}
+            hints: {start_cost: 1.5, row_cost: 1.27}
 
+  # Prefill with precision="fp8".
   fp4_indexer_fp8:
     targets: [sm90]
-    args:
-      q_fp4: *q_fp4
-      k_fp8: *k_fp8
-      q_scale: {type: byte*, align: 16}
-      k_shifts: *k_shifts
-      scores: *scores
-      cu_seqlens_q: i32*
-      cu_seqlens_k: i32*
-      cu_page_offsets: i32*
-      qo_offset: {type: i32*, optional: true}
-      batch: i32
-      total_q: i32
-      heads_q: i32
-      heads_k: i32
-      max_seqlen_k: i32
-      tile_queries: i32
-      tile_heads: i32
-      query_tiles: i32
-      pages_per_split: i32
-      work_tiles: i32
-    axes: {<<: *indexer_axes, fp4_format: [mxfp4]}
-    exclude: *needless_schedules
+    args: *persistent_args
+    axes: {fp4_format: [mxfp4]}
     builds:
-      - toolchain: triton
-        source: precast_kernels.fp4_indexer.impls.fp8_triton:block_scores
-        constants: {CAUSAL: $causal, COMPACT: $compact_schedule}
-        descriptors: {k_fp8: [1, 1, 128, 128]}
-        grid: work_tiles
+      - toolchain: cute
+        source: precast_kernels.fp4_indexer.impls.sm90_fp8:Fp8Indexer
+        constants: {FORMAT: $fp4_format, CTAS_PER_SM: 1, STAGES: 6}
         configs:
-          rows256:
-            constants: {TILE_M: 256}
-            options: {num_warps: 8, num_stages: 3}
-            hints: {start_cost: 4}
-          rows128:
-            constants: {TILE_M: 128}
-            options: {num_warps: 4, num_stages: 3}
-            hints: {start_cost: 4}
+          rows384:
+            constants: {TILE_M: 384, CONSUMERS: 3, PRODUCER_REGISTERS: 80}
+            hints: {start_cost: 2}

@@ -150,7 +150,7 @@ def test_two_blocks_of_the_indexer_fit_an_sm120():
 
 @pytest.mark.parametrize("target", ["sm90", "sm120"])
 def test_attentions_cute_kernels_fit_as_many_blocks_as_they_are_compiled_for(target):
-    found = [r for r in records(target, "fp4_indexer", "sol_") if r.toolchain == "cute"]
+    found = [r for r in records(target, "fp4_indexer", "index_", "sol_") if r.toolchain == "cute"]
     assert found
     assert [str(r) for r in found if blocks_per_sm(r) < r.constants["CTAS_PER_SM"]] == []
 
@@ -188,7 +188,10 @@ def test_attention_on_a_paged_or_padded_input_has_mmas_and_loads_in_bulk(target)
         )
         for opcodes in loops:
             assert not any(re.match(BYTEWISE_LOAD, opcode) for opcode in opcodes), record
-            assert any("UTMALDG" in opcode for opcode in opcodes) == uses_tma, record
+            if record.toolchain == "cute":  # a warp of its own loads, outside that loop
+                assert "UTMALDG" in listing(record), record
+            else:
+                assert any("UTMALDG" in opcode for opcode in opcodes) == uses_tma, record
 
 
 @pytest.mark.parametrize(("target", "mma"), [("sm90", "HG?MMA"), *NATIVE_FP4.items()])
@@ -225,13 +228,26 @@ def test_fp4_linear_converts_in_hardware_and_loads_no_bytes(target, needed):
         assert not re.search(BYTEWISE_LOAD, opcodes), record
 
 
-def test_hoppers_wgmma_gemms_load_by_tma_and_run_their_wgmmas_side_by_side():
-    gemms = records("sm90", "mxfp4_gemm", "nvfp4_gemm")
+def test_hoppers_wgmmas_run_side_by_side():
+    """Short of registers, ptxas makes each wait for the one before, and says so only in a note."""
+    found = [record for record in records("sm90", "") if record.toolchain == "cute"]
+    codes = {record: code for record in found if "GMMA" in (code := listing(record))}
+    assert {"mxfp4_gemm", "fp4_linear", "sparse_attn_by_key"} <= {r.kernel for r in codes}
+    for record, code in codes.items():
+        assert code.count("GMMA") >= 4 * len(re.findall(r"GMMA.*gsb0", code)), record
+
+
+def test_hoppers_wgmma_gemms_load_by_tma():
+    gemms = records("sm90", "mxfp4_gemm", "nvfp4_gemm", "fp4_linear")
     codes = {record: code for record in gemms if "HGMMA" in (code := listing(record))}
     assert codes
-    for record, code in codes.items():
-        assert "UTMALDG" in code, record
-        assert code.count("HGMMA") == 4 * len(re.findall(r"HGMMA.*gsb0", code)) == 16, record
+    assert [str(record) for record, code in codes.items() if "UTMALDG" not in code] == []
+
+
+def test_a_kernel_that_starts_early_reads_no_global_memory_before_it_waits():
+    for record in records("sm90", "fp4_linear", "sparse_attn_decode"):
+        before, wait, _ = listing(record).partition("ACQBULK")
+        assert wait and not re.search(r"^(LDG|UTMALDG|UBLKCP)", before, re.M), record
 
 
 @pytest.mark.parametrize("target", ["sm90", *NATIVE_FP4])

@@ -73,4 +73,4 @@ class TestPlanner:
             assert (tiling.query_tiles, tiling.head_tiles) == (1, 1)
 
     def test_prefill_takes_the_largest_tile(self, target):
-        assert self.plan(target, 1, 8192, 8192).config == "rows128"
+        assert self.plan(target, 1, 8192, 8192).config == {"sm90": "rows384"}.get(target, "rows128")

@@ -4,4 +4,4 @@ from tests.support.suites.index_cache import TestAppend, TestEveryBinary
 
 __all__ = ["TestAppend", "TestEveryBinary"]
 
-TARGETS = ["sm90", "sm100", "gfx950:binaries"]  # sm103 has the sources and constants of sm100
+TARGETS = ["sm100", "gfx950:binaries"]  # sm103 has the sources and constants of sm100

@@ -92,9 +92,12 @@ class TestPlanner:
             assert (chosen.tiling.query_tiles, chosen.tiling.head_tiles) == (1, 1)
 
     def test_prefill_is_compact_only_on_a_triangle_that_saves_work_tiles(self):
-        assert self.plan("sm90").compact_schedule
-        assert not self.plan("sm90", has_qo_offset=True).compact_schedule
-        assert not self.plan("sm90", max_seqlen_k=2**20, listed_pages=2**13).compact_schedule
+        assert self.plan("sm100").compact_schedule
+        assert not self.plan("sm100", has_qo_offset=True).compact_schedule
+        assert not self.plan("sm100", max_seqlen_k=2**20, listed_pages=2**13).compact_schedule
+
+    def test_hoppers_prefill_is_persistent_and_just_fills_the_gpu(self):
+        assert str(self.plan("sm90")) == "fp4_indexer_persistent rows384, 132 CTAs"
 
     def test_fp8_changes_only_hoppers_mxfp4_prefill(self):
         assert self.plan("sm90", precision="fp8").kernel == FP8 != self.plan("sm90").kernel

@@ -9,6 +9,7 @@ from precast_kernels._host.arithmetic import cdiv
 from precast_kernels._host.binaries import library
 from precast_kernels._host.gradients import depending_on
 from precast_kernels._host.layout_cache import once_per_layout
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import (
     INT32_MAX,
     check_choice,
@@ -21,13 +22,15 @@ from precast_kernels._host.validation import (
 )
 from precast_kernels.fp4.formats import PACKED_DTYPES, Format, as_bytes, get_format
 from precast_kernels.fp4.layouts import Blocked
-from precast_kernels.fp4_indexer.plan import FP8, IndexerPlan, choose_plan
+from precast_kernels.fp4_indexer.persistent import PersistentPlan, fill_tokens
+from precast_kernels.fp4_indexer.plan import Plan, choose_plan
 from precast_kernels.fp4_indexer.problem import HEAD_DIM, PAGE, PRECISIONS, IndexerProblem
 from precast_kernels.fp4_indexer.scales import fp4_indexer_reorder_scales_for_mma_cute
 
 _INT32 = (torch.int32,)
 
 
+@replayed
 def fp4_indexer_block_scores(
     q_fp4: Tensor,
     k_fp4: Tensor,
@@ -70,8 +73,8 @@ def fp4_indexer_block_scores(
             what `fp4_indexer_reorder_scales_for_mma_cute` makes of those.
         precision: `"fp8"` lets an MXFP4 prefill on Hopper use the FP8 tensor cores, whose coarser
             sums may be off by 2e-3 of the largest score, and not 1e-3. Within a query, and within a
-            page, the scales of nonzero groups must then be within 2^26 of each other. That
-            prefill allocates 16 KB for each head of each listed page. No other call changes.
+            page, the scales of nonzero groups must then be within 2^26 of each other. It changes
+            no other call.
 
     Returns:
         float32 `[Hq, cdiv(max_seqlen_k, 128), Tq]`, with no softmax scale. A score is −inf where
@@ -126,61 +129,45 @@ def fp4_indexer_block_scores(
     return depending_on(scores, q_scale, k_scale)
 
 
-def launch(problem: IndexerProblem, plan: IndexerPlan) -> Tensor:
+def launch(problem: IndexerProblem, plan: Plan) -> Tensor:
     """Runs one of `candidates(problem)`, and returns the scores."""
     scores = _allocate_scores(problem)
-    if plan.kernel == FP8:
-        keys = _keys_in_fp8(problem)
+    if isinstance(plan, PersistentPlan):
+        axes = {}
+        schedule = {
+            "causal": int(problem.causal),
+            "start_cost": plan.start_cost,
+            "fill_tokens": fill_tokens(scores.shape[2]),
+            "ctas": plan.ctas,
+        }
     else:
-        keys = {
-            "k_fp4": problem.k_fp4,
-            "k_scale": problem.k_scale,
-            "kv_indices": problem.kv_indices,
+        axes = {"causal": problem.causal, "compact_schedule": plan.compact_schedule}
+        schedule = {
+            "query_tiles": plan.tiling.query_tiles,
+            "pages_per_split": plan.pages_per_split,
+            "work_tiles": plan.work_tiles,
         }
     kernel = library().kernel(
-        plan.kernel,
-        config=plan.config,
-        fp4_format=problem.fp4_format,
-        causal=problem.causal,
-        compact_schedule=plan.compact_schedule,
+        plan.kernel, config=plan.config, fp4_format=problem.fp4_format, **axes
     )
     kernel(
         q_fp4=problem.q_fp4,
+        k_fp4=problem.k_fp4,
         q_scale=problem.q_scale,
+        k_scale=problem.k_scale,
         scores=scores,
         cu_seqlens_q=problem.cu_seqlens_q,
         cu_seqlens_k=problem.cu_seqlens_k,
         cu_page_offsets=problem.cu_page_offsets,
+        kv_indices=problem.kv_indices,
         qo_offset=problem.qo_offset,
         batch=problem.cu_seqlens_q.numel() - 1,
         max_seqlen_k=problem.max_seqlen_k,
         tile_queries=plan.tiling.tile_queries,
         tile_heads=plan.tiling.tile_heads,
-        query_tiles=plan.tiling.query_tiles,
-        pages_per_split=plan.pages_per_split,
-        work_tiles=plan.work_tiles,
-        **keys,
+        **schedule,
     )
     return scores
-
-
-def _keys_in_fp8(problem: IndexerProblem) -> dict[str, Tensor]:
-    """Converts the listed pages, and returns them as the FP8 kernel's arguments."""
-    pages, empty = (problem.kv_indices.numel(), problem.k_fp4.shape[1]), problem.k_fp4.new_empty
-    keys = {
-        "k_fp8": empty((*pages, PAGE, HEAD_DIM), dtype=torch.float8_e5m2),
-        "k_shifts": empty(pages, dtype=torch.int32),
-    }
-    library().kernel("fp4_indexer_keys_to_fp8")(
-        k_fp4=problem.k_fp4,
-        k_scale=problem.k_scale,
-        cu_seqlens_k=problem.cu_seqlens_k,
-        cu_page_offsets=problem.cu_page_offsets,
-        kv_indices=problem.kv_indices,
-        batch=problem.cu_seqlens_q.numel() - 1,
-        **keys,
-    )
-    return keys
 
 
 def _allocate_scores(problem: IndexerProblem) -> Tensor:

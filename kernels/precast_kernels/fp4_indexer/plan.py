@@ -7,17 +7,20 @@ Query tiles are counted from a request's last query, so tile `u` sees at most
 `max_seqlen_k − u·tile_queries` keys, however long the request really is. A *compact schedule*
 launches only the work tiles that may see a key. There, the last work tile of a query tile also
 writes −inf to all the pages after its split.
+
+Hopper has two more kernels, on the schedule of persistent.py: its usual prefill, and the prefill of
+`precision="fp8"`.
 """
 
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from precast import Device, Library
 from precast_kernels._host.arithmetic import cdiv
 from precast_kernels._host.binaries import library
 from precast_kernels._host.devices import gpu_of
+from precast_kernels.fp4_indexer.persistent import PersistentPlan, persistent_plan, persistent_plans
 from precast_kernels.fp4_indexer.problem import PAGE, IndexerProblem, IndexerShape
 from precast_kernels.fp4_indexer.tiling import (
     TileConfig,
@@ -28,7 +31,7 @@ from precast_kernels.fp4_indexer.tiling import (
 )
 
 PREFILL, DECODE = "fp4_indexer_prefill", "fp4_indexer_decode"
-FP8 = "fp4_indexer_fp8"  # a prefill that only some GPUs and formats have
+PERSISTENT, FP8 = "fp4_indexer_persistent", "fp4_indexer_fp8"
 
 _COMPACT_SAVING = 0.05  # the share of work tiles that a compact schedule must save
 _MAX_SPLITS = 256  # a compact prefill finds its work tile by walking the splits
@@ -50,13 +53,16 @@ class IndexerPlan:
         return f"{self.kernel} {self.config}, {schedule}, splits of {self.pages_per_split}"
 
 
-def choose_plan(problem: IndexerProblem) -> IndexerPlan:
+Plan = IndexerPlan | PersistentPlan
+
+
+def choose_plan(problem: IndexerProblem) -> Plan:
     """Returns the plan that is expected to be fastest. The problem must have work to do."""
     lib = library()
     return plan_for(lib, gpu_of(problem.q_fp4, "q_fp4"), IndexerShape.of(problem))
 
 
-def candidates(problem: IndexerProblem, pages_per_split: int | None = None) -> list[IndexerPlan]:
+def candidates(problem: IndexerProblem, pages_per_split: int | None = None) -> list[Plan]:
     """Returns a plan for each binary that can serve the problem, that of `choose_plan` first.
 
     Each has the splits that the planner would give its config, unless `pages_per_split` is given.
@@ -68,17 +74,19 @@ def candidates(problem: IndexerProblem, pages_per_split: int | None = None) -> l
 
 
 @functools.lru_cache(maxsize=1024)
-def plan_for(lib: Library, device: Device, shape: IndexerShape) -> IndexerPlan:
+def plan_for(lib: Library, device: Device, shape: IndexerShape) -> Plan:
     """Returns what `choose_plan` would on that device, which need not be at hand."""
     plans = _plans(lib, device, shape)
     if tuned := lib.tuned("fp4_indexer_block_scores", device, shape.for_tuning(), plans):
         return tuned
     if fp8 := _fp8_configs(lib, device, shape):
-        config = cheapest_for_many_tiles(shape, fp8)
-    elif shape.precision != "default":
+        return persistent_plan(shape, cheapest_for_many_tiles(shape, fp8), device.sm_count)
+    if shape.precision != "default":
         return plan_for(lib, device, shape._replace(precision="default"))
-    else:
-        config = _choose_config(shape, _configs(lib, device, shape.fp4_format, shape.causal))
+    config = _choose_config(shape, _configs(lib, device, shape.fp4_format, shape.causal))
+    persistent = _optional_configs(lib, device, PERSISTENT, shape.fp4_format)
+    if persistent and config.kernel == PREFILL:
+        return persistent_plan(shape, cheapest_for_many_tiles(shape, persistent), device.sm_count)
     full, *others = _schedules(shape, config, device.sm_count)
     enough = (1 - _COMPACT_SAVING) * full.work_tiles
     return next((plan for plan in others if plan.work_tiles <= enough), full)
@@ -86,14 +94,15 @@ def plan_for(lib: Library, device: Device, shape: IndexerShape) -> IndexerPlan:
 
 def _plans(
     lib: Library, device: Device, shape: IndexerShape, pages_per_split: int | None = None
-) -> Iterator[IndexerPlan]:
-    exact = _configs(lib, device, shape.fp4_format, shape.causal)
-    for config in exact + _fp8_configs(lib, device, shape):
+) -> Iterator[Plan]:
+    for config in _configs(lib, device, shape.fp4_format, shape.causal):
         yield from _schedules(shape, config, device.sm_count, pages_per_split)
+    exact = _optional_configs(lib, device, PERSISTENT, shape.fp4_format)
+    yield from persistent_plans(shape, exact + _fp8_configs(lib, device, shape), device.sm_count)
 
 
-def _binary_of(plan: IndexerPlan) -> tuple[str, str, bool]:
-    return plan.kernel, plan.config, plan.compact_schedule
+def _binary_of(plan: Plan) -> tuple[str, str, bool]:
+    return plan.kernel, plan.config, isinstance(plan, IndexerPlan) and plan.compact_schedule
 
 
 @functools.lru_cache(maxsize=64)
@@ -108,19 +117,25 @@ def _configs(lib: Library, device: Device, fp4_format: str, causal: bool) -> lis
     ]
 
 
+@functools.lru_cache(maxsize=64)
+def _optional_configs(
+    lib: Library, device: Device, kernel: str, fp4_format: str
+) -> list[TileConfig]:
+    """Returns the configs of a kernel that only some GPUs and formats have."""
+    if lib.select(kernel, device, fp4_format=fp4_format).record is None:
+        return []
+    configs = lib.configs(kernel, device, fp4_format=fp4_format)
+    return [TileConfig.of(kernel, config) for config in configs]
+
+
 def _fp8_configs(lib: Library, device: Device, shape: IndexerShape) -> list[TileConfig]:
-    """Returns none unless the call is a prefill that allows FP8, and the GPU has such a kernel."""
-    if shape.precision != "fp8" or shape.listed_pages == 0:
+    """Returns none unless the call is a prefill that allows FP8."""
+    if shape.precision != "fp8":
         return []
-    axes: dict[str, Any] = {
-        "fp4_format": shape.fp4_format,
-        "causal": shape.causal,
-        "compact_schedule": False,
-    }
     exact = _choose_config(shape, _configs(lib, device, shape.fp4_format, shape.causal))
-    if exact.kernel == DECODE or lib.select(FP8, device, **axes).record is None:
+    if exact.kernel == DECODE:
         return []
-    return [TileConfig.of(FP8, config) for config in lib.configs(FP8, device, **axes)]
+    return _optional_configs(lib, device, FP8, shape.fp4_format)
 
 
 def _choose_config(shape: IndexerShape, configs: Sequence[TileConfig]) -> TileConfig:

@@ -16,7 +16,8 @@ from precast_kernels.fp4.reference import block_scales
 from precast_kernels.fp4.samples import random_fp4
 from precast_kernels.fp4_indexer import reference
 from precast_kernels.fp4_indexer.op import fp4_indexer_block_scores, launch
-from precast_kernels.fp4_indexer.plan import DECODE, FP8, PREFILL, IndexerPlan, candidates
+from precast_kernels.fp4_indexer.persistent import PersistentPlan
+from precast_kernels.fp4_indexer.plan import DECODE, FP8, PREFILL, IndexerPlan, Plan, candidates
 from precast_kernels.fp4_indexer.problem import HEAD_DIM, PAGE, IndexerProblem
 
 TOLERANCE = 1e-3  # of the largest finite score's magnitude
@@ -88,7 +89,7 @@ def assert_agrees(scores: Tensor, expected: Tensor, tolerance: float = TOLERANCE
     torch.testing.assert_close(scores, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
 
 
-def check_plan(problem: IndexerProblem, plan: IndexerPlan, expected: Tensor) -> Tensor:
+def check_plan(problem: IndexerProblem, plan: Plan, expected: Tensor) -> Tensor:
     """Returns a plan's scores, or raises `AssertionError` unless each is written and agrees."""
     with poisoned():
         scores = launch(problem, plan)
@@ -99,7 +100,6 @@ def check_plan(problem: IndexerProblem, plan: IndexerPlan, expected: Tensor) -> 
 # For each kernel, ragged (queries, keys) of requests, and a split long enough to refill each stage.
 _SELFTEST_BATCHES = {
     PREFILL: ([(100, 800), (3, 129)], 5),
-    FP8: ([(100, 800), (3, 129)], 5),
     DECODE: ([(5, 1400), (0, 200), (2, 0), (4, 3)], 9),
 }
 
@@ -110,15 +110,25 @@ def selftest_cases(device: str) -> Cases:
         name = f"indexer, {fp4_format}, {'causal' if causal else 'not causal'}"
         for kernel, (lengths, pages_per_split) in _SELFTEST_BATCHES.items():
             call = sample_call(lengths, fp4_format=fp4_format, causal=causal, device=device)
-            problem = problem_of(call | {"precision": "fp8"})
-            expected = reference.fp4_indexer_block_scores(**call)
+            problem, expected = problem_of(call), reference.fp4_indexer_block_scores(**call)
             for plan in candidates(problem, pages_per_split):
-                if plan.kernel == kernel:
+                if isinstance(plan, IndexerPlan) and plan.kernel == kernel:
                     schedule = "compact" if plan.compact_schedule else "full"
                     check = functools.partial(check_plan, problem, plan, expected)
                     yield f"{name}, {kernel} {plan.config}, {schedule} schedule", check
         if causal:
             yield f"{name}, with offsets", functools.partial(_check_offsets, fp4_format, device)
+            yield from _persistent_cases(name, fp4_format, device)
+
+
+def _persistent_cases(name: str, fp4_format: str, device: str) -> Cases:
+    """With two CTAs, a share has several work tiles and refills each stage."""
+    call = sample_call([(100, 1100), (3, 129)], fp4_format=fp4_format, causal=True, device=device)
+    problem = problem_of(call | {"precision": "fp8"})
+    expected = reference.fp4_indexer_block_scores(**call)
+    plans = [plan for plan in candidates(problem) if isinstance(plan, PersistentPlan)]
+    for plan in dict.fromkeys(plan.with_shares(2) for plan in plans):
+        yield f"{name}, {plan}", functools.partial(check_plan, problem, plan, expected)
 
 
 def _check_offsets(fp4_format: str, device: str) -> None:

@@ -8,6 +8,7 @@ x-shared:
     source: precast_kernels.index_cache.impls.append:append<GROUP>
     block: 128
     grid: cdiv(tokens * heads, GROUP)  # a row takes 128 / GROUP threads
+  mma: &mma precast_kernels.index_cache.impls.sm90:MmaCacheIndexer
   triton: &triton
     toolchain: triton
     source: precast_kernels.index_cache.impls.dot_triton:block_scores
@@ -80,8 +81,30 @@ kernels:
       ctas: i32
     axes: {fp4_format: [mxfp4, nvfp4]}
     builds:
+      - targets: [sm90]
+        toolchain: cute
+        source: precast_kernels.index_cache.impls.sm90:WgmmaCacheIndexer
+        constants: {FORMAT: $fp4_format}
+        configs:
+          rows16:
+            source: *mma
+            constants: {TILE_M: 16, CTAS_PER_SM: 4, STAGES: 1}
+            hints: {start_cost: 1, row_cost: 5}
+          rows32:
+            source: *mma
+            constants: {TILE_M: 32, CTAS_PER_SM: 3, STAGES: 2}
+            hints: {start_cost: 1, row_cost: 3.6}
+          rows64:
+            constants: {TILE_M: 64, CTAS_PER_SM: 2, CONSUMERS: 1, STAGES: 3, PRODUCER_REGISTERS: 104}
+            hints: {start_cost: 2, row_cost: 2}
+          rows128:
+            constants: {TILE_M: 128, CTAS_PER_SM: 2, CONSUMERS: 1, STAGES: 3, PRODUCER_REGISTERS: 88}
+            hints: {start_cost: 1.5, row_cost: 1.27}
+          rows384:
+            constants: {TILE_M: 384, CTAS_PER_SM: 1, CONSUMERS: 2, STAGES: 4, PRODUCER_REGISTERS: 88}
+            hints: {start_cost: 1.5}
       - <<: *triton
-        targets: [sm90, sm100, sm103]
+        targets: [sm100, sm103]
         descriptors: {codes: [1, 1, 128, 64]}
         configs: {rows16: *rows16, rows128: *rows128}
       - <<: *triton

@@ -11,6 +11,7 @@ from precast_kernels._host.arithmetic import cdiv
 from precast_kernels._host.binaries import library
 from precast_kernels._host.devices import gpu_of
 from precast_kernels._host.layout_cache import once_per_layout
+from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import (
     INT32_MAX,
     check_aligned,
@@ -24,15 +25,16 @@ from precast_kernels._host.validation import (
     integer,
 )
 from precast_kernels.fp4.formats import get_format
+from precast_kernels.fp4_indexer.persistent import PersistentPlan, fill_tokens
 from precast_kernels.fp4_indexer.problem import HEAD_DIM, PAGE, IndexerShape
 from precast_kernels.index_cache.layout import CacheLayout
-from precast_kernels.index_cache.persistent import PersistentPlan, fill_tokens
 from precast_kernels.index_cache.plan import KERNEL, ScoresProblem, plan_for, shape_of
 
 _BF16 = (torch.bfloat16,)
 _INT32 = (torch.int32,)
 
 
+@replayed
 def index_cache_append(k: Tensor, cache: Tensor, slot_mapping: Tensor, *, fp4_format: str) -> None:
     """Quantizes new index keys to FP4, and writes each to its slot of a paged cache.
 
@@ -56,6 +58,7 @@ def index_cache_append(k: Tensor, cache: Tensor, slot_mapping: Tensor, *, fp4_fo
     _append(k, cache, slot_mapping, get_format(fp4_format).name)
 
 
+@replayed
 def index_block_scores(
     q: Tensor,
     cache: Tensor,

@@ -1,6 +1,6 @@
 """Chooses the tile and the number of CTAs for `index_block_scores`.
 
-Every config runs the persistent schedule of persistent.py.
+Every config runs the persistent schedule of fp4_indexer/persistent.py.
 """
 
 import functools
@@ -11,6 +11,7 @@ from torch import Tensor
 from precast import Device, Library
 from precast_kernels._host.binaries import library
 from precast_kernels._host.devices import gpu_of
+from precast_kernels.fp4_indexer.persistent import PersistentPlan, persistent_plan, persistent_plans
 from precast_kernels.fp4_indexer.problem import PAGE, IndexerShape
 from precast_kernels.fp4_indexer.tiling import (
     TileConfig,
@@ -18,9 +19,10 @@ from precast_kernels.fp4_indexer.tiling import (
     smallest_for_one_tile,
 )
 from precast_kernels.index_cache.layout import CacheLayout
-from precast_kernels.index_cache.persistent import PersistentPlan, persistent_plan, persistent_plans
 
 KERNEL = "index_block_scores"
+
+_MAX_DECODE_ROWS = 128  # past these, two small tiles may beat one large one
 
 
 class ScoresProblem(NamedTuple):
@@ -70,7 +72,8 @@ def plan_for(lib: Library, device: Device, shape: IndexerShape) -> PersistentPla
     plans = persistent_plans(shape, configs, device.sm_count)
     if tuned := lib.tuned(KERNEL, device, shape.for_tuning(), plans):
         return tuned
-    config = smallest_for_one_tile(shape, configs) or cheapest_for_many_tiles(shape, configs)
+    decode = [config for config in configs if config.tile_m <= _MAX_DECODE_ROWS]
+    config = smallest_for_one_tile(shape, decode) or cheapest_for_many_tiles(shape, configs)
     return persistent_plan(shape, config, device.sm_count)
 
 

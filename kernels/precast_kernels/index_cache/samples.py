@@ -12,12 +12,12 @@ from precast_kernels._host.arithmetic import cdiv
 from precast_kernels._host.cases import Cases
 from precast_kernels.fp4.formats import FORMATS
 from precast_kernels.fp4.samples import random_fp4
+from precast_kernels.fp4_indexer.persistent import PersistentPlan
 from precast_kernels.fp4_indexer.problem import HEAD_DIM, PAGE
 from precast_kernels.fp4_indexer.samples import assert_agrees
 from precast_kernels.index_cache import reference
 from precast_kernels.index_cache.layout import ROW_BYTES, CacheLayout
 from precast_kernels.index_cache.op import index_cache_append, launch
-from precast_kernels.index_cache.persistent import PersistentPlan
 from precast_kernels.index_cache.plan import ScoresProblem, candidates
 
 UNUSED_ENTRY = 2**30  # of a block table: a kernel that reads its page faults

@@ -10,10 +10,12 @@ from typing import NamedTuple
 import cutlass
 from cuda.bindings.driver import CUstream
 from cutlass import Float32, Int32, Int64, Uint32, cute
+from cutlass.cutlass_dsl.cutlass import KernelLauncher
 
 from precast_kernels.device import memory, scale_layouts
 from precast_kernels.fp4_indexer.impls.sm90_scheduler import (
     PAGE,
+    AnyParams,
     Params,
     QueryRow,
     TileScheduler,
@@ -42,7 +44,7 @@ class Sm90Indexer:
     """The part of a kernel that doesn't depend on its MMA. A subclass adds the two attributes."""
 
     threads: int
-    kernel: Callable[[Params], cutlass.cutlass_dsl.cutlass.KernelLauncher]
+    kernel: Callable[..., KernelLauncher]
 
     def __init__(
         self, FORMAT: str, CAUSAL: bool, COMPACT: bool, DECODE: bool, TILE_M: int, CTAS_PER_SM: int
@@ -95,8 +97,12 @@ class Sm90Indexer:
             query_tiles=query_tiles,
             pages_per_split=pages_per_split,
         )
-        self.kernel(params).launch(
-            grid=[work_tiles],
+        self.launch(self.kernel(params), work_tiles, stream)
+
+    def launch(self, kernel: KernelLauncher, ctas: Int32, stream: CUstream) -> None:
+        """Launches a kernel that has its arguments."""
+        kernel.launch(
+            grid=[ctas],
             block=[self.threads],
             stream=stream,
             min_blocks_per_mp=self.ctas_per_sm,
@@ -108,23 +114,27 @@ class Sm90Indexer:
         self, params: Params, row: QueryRow, fragment: Int32
     ) -> tuple[list[Uint32], Uint32]:
         """Returns the words of one of a query's four fragments, and the word with its scales."""
-        first_word = (
-            Int64(row.token) * Int64(params.heads_q) + Int64(row.head)
-        ) * 16 + fragment * 4
-        pointer = cute.recast_ptr(params.q_fp4, dtype=Uint32) + first_word
-        words = cute.make_tensor(pointer.align(16), 4).load()
+        words = cute.make_tensor((self.query_words(params, row) + fragment * 4).align(16), 4).load()
+        return [words[i] for i in range(4)], self.load_query_scales(params, row, fragment)
+
+    def query_words(self, params: Params, row: QueryRow) -> cute.Pointer:
+        """Returns a pointer to a query's sixteen words."""
+        index = Int64(row.token) * Int64(params.heads_q) + Int64(row.head)
+        return cute.recast_ptr(params.q_fp4, dtype=Uint32) + index * 16
+
+    def load_query_scales(self, params: Params, row: QueryRow, fragment: Int32) -> Uint32:
+        """Returns the word that holds the scales of one of a query's fragments."""
         row_tile_bytes = Int64(self.page_scale_bytes)
         head_offset = Int64(row.head) * Int64(cdiv(params.total_q, 128)) * row_tile_bytes
         group = self.first_group_in_word(fragment)
         offset = head_offset + scale_layouts.blocked_scale_offset(row.token, group, row_tile_bytes)
-        scales = load(cute.recast_ptr(params.q_scale + offset, dtype=Uint32).align(4), 0)
-        return [words[i] for i in range(4)], scales
+        return load(cute.recast_ptr(params.q_scale + offset, dtype=Uint32).align(4), 0)
 
     def first_group_in_word(self, fragment: Int32) -> Int32:
         """Returns the first of the four groups whose scales share a word with the fragment's."""
         return fragment * self.groups // 16 * 4
 
-    def page_addresses(self, params: Params, pool_index: Int64) -> tuple[Int64, Int64]:
+    def page_addresses(self, params: AnyParams, pool_index: Int64) -> tuple[Int64, Int64]:
         """Returns the addresses of a page's values and of its scales."""
         values = params.k_fp4.toint() + pool_index * PAGE_BYTES
         return values, params.k_scale.toint() + pool_index * self.page_scale_bytes
@@ -135,6 +145,14 @@ class Sm90Indexer:
         tile = self.first_group_in_word(fragment) // 4
         return KeyOffsets(values, tile * scale_layouts.TILE_BYTES + key * scale_layouts.ROW_BYTES)
 
+    def load_key_scales(self, address: Int64) -> list[Uint32]:
+        """Returns the four words of scales at `KeyOffsets.scales`, from global memory."""
+        return memory.load_global_v4(address)
+
+    def load_staged_key_scales(self, address: Int32) -> list[Uint32]:
+        """Returns the same from shared memory."""
+        return memory.load_shared_v4(address)
+
     @cute.jit
     def fill_unseen(self, params: Params, tile: WorkTile, thread: Int32) -> None:
         """Writes −inf, with 128 threads: to the tile's unseen pages, and after the last request."""
@@ -144,14 +162,14 @@ class Sm90Indexer:
             first_page = tile.masked_end + thread // rows_at_once
             if row.is_valid:
                 for page in cutlass.range(first_page, tile.end, 128 // rows_at_once, unroll=1):
-                    _store_score(params, row.score_address, page, -Float32.inf)
+                    store_score(params, row.score_address, page, -Float32.inf)
         used_q = load(params.cu_seqlens_q, params.batch)
         if used_q < params.total_q:  # those tokens are in no work tile, so all the CTAs share them
             score_row = Int64(cute.arch.block_idx()[0])
-            while score_row < Int64(params.heads_q) * Int64(cdiv(params.max_seqlen_k, PAGE)):
+            while score_row < Int64(params.heads_q) * Int64(params.max_pages):
                 for token in cutlass.range(used_q + thread, params.total_q, 128, unroll=1):
                     address = params.scores.toint() + 4 * Int64(token)
-                    _store_score(params, address, score_row, -Float32.inf)
+                    store_score(params, address, score_row, -Float32.inf)
                 score_row += cute.arch.grid_dim()[0]
 
 
@@ -162,7 +180,7 @@ def maximum(a: Float32, b: Float32) -> Float32:
 
 @cute.jit
 def store_row_maxima(
-    params: Params, rows: Sequence[QueryRow], page: Int32, max_0: Float32, max_1: Float32
+    params: AnyParams, rows: Sequence[QueryRow], page: Int32, max_0: Float32, max_1: Float32
 ) -> None:
     """Stores two rows' scores, of which each of four lanes has a part. Two of them store."""
     lane = cute.arch.lane_idx()
@@ -176,11 +194,14 @@ def store_row_maxima(
     memory.store_global(_on_page(params, address, page), [own], should_store, "f32")
 
 
-def _store_score(params: Params, score_address: Int64, page: Int32 | Int64, score: Float32) -> None:
+def store_score(
+    params: AnyParams, score_address: Int64, page: Int32 | Int64, score: Float32
+) -> None:
+    """Stores a row's score for a page, given the address of that for its first page."""
     address = _on_page(params, score_address, page)
     cute.make_tensor(cute.make_ptr(Float32, address, cutlass.AddressSpace.gmem), 1)[0] = score
 
 
-def _on_page(params: Params, score_address: Int64, page: Int32 | Int64) -> Int64:
+def _on_page(params: AnyParams, score_address: Int64, page: Int32 | Int64) -> Int64:
     """Returns the address of a row's score for a page, given that for its first page."""
-    return score_address + Int64(page) * Int64(params.total_q) * 4
+    return score_address + Int64(page) * params.score_page_stride * 4

@@ -22,6 +22,7 @@ from precast_kernels.fp4_indexer.impls.sm90_base import (
 )
 from precast_kernels.fp4_indexer.impls.sm90_scheduler import (
     PAGE,
+    AnyParams,
     Params,
     QueryRow,
     WorkTile,
@@ -37,6 +38,7 @@ class MmaIndexer(Sm90Indexer):
     """The kernel on warp MMA. Each warp's pipeline holds STAGES pages."""
 
     threads = 32 * WARPS
+    page_step = WARPS  # from one of a warp's pages to its next
 
     def __init__(
         self,
@@ -58,31 +60,39 @@ class MmaIndexer(Sm90Indexer):
     def kernel(self, params: Params) -> None:
         thread = cute.arch.thread_idx()[0]
         warp = cute.arch.make_warp_uniform(thread // 32)
+        smem = self.start_pipeline(thread, warp)
+        tile = self.scheduler.work_tile(params)
+        if tile.begin + warp < tile.masked_end:
+            self.score_pages(params, tile, tile.begin + warp, smem, 0)
+        self.fill_unseen(params, tile, thread)
+
+    @cute.jit
+    def start_pipeline(self, thread: Int32, warp: Int32) -> Int32:
+        """Returns the address of this warp's pipeline, ready for use."""
         pipelines = cutlass.memory.SmemAllocator().allocate(WARPS * self.bytes_per_warp, 128)
         smem = Int32(pipelines.toint()) + warp * self.bytes_per_warp
         if thread % 32 == 0:
             self.pipeline.init_barriers(smem, producers=1, consumers=1)
         cute.arch.mbarrier_init_fence()
         cute.arch.sync_warp()
-        tile = self.scheduler.work_tile(params)
-        if tile.begin + warp < tile.masked_end:
-            self.score_pages(params, tile, tile.begin + warp, smem)
-        self.fill_unseen(params, tile, thread)
+        return smem
 
     @cute.jit
-    def score_pages(self, params: Params, tile: WorkTile, first_page: Int32, smem: Int32) -> None:
-        """Scores this warp's pages, from `first_page` on."""
-        lane, stages = cute.arch.lane_idx(), self.pipeline.stages
-        if (lane < stages) & (first_page + WARPS * lane < tile.masked_end):
-            index = pool_index(params, tile, first_page + WARPS * lane)
-            self.load_page(params, index, smem, PipelineState(lane, 0))
+    def score_pages(
+        self, params: AnyParams, tile: WorkTile, first_page: Int32, smem: Int32, pages_done: Int32
+    ) -> None:
+        """Scores this warp's pages from `first_page` on. Its pipeline has had `pages_done`."""
+        lane, stages, step = cute.arch.lane_idx(), self.pipeline.stages, self.page_step
+        if (lane < stages) & (first_page + step * lane < tile.masked_end):
+            index = pool_index(params, tile, first_page + step * lane)
+            self.load_page(params, index, smem, self.pipeline.state_at(pages_done + lane))
         rows = [query_row(params, tile, first + lane // 4) for first in range(0, self.tile_m, 8)]
-        queries = [self.dequantize_query(params, row) for row in rows]
+        queries = [self.load_query(params, row) for row in rows]
         row_max = cute.make_rmem_tensor(len(rows), Float32)
-        for page in cutlass.range(first_page, tile.masked_end, WARPS, unroll=1):
-            refill_page = page + WARPS * stages
+        for page in cutlass.range(first_page, tile.masked_end, step, unroll=1):
+            refill_page = page + step * stages
             refill_index = pool_index(params, tile, refill_page)
-            state = self.pipeline.state_at((page - first_page) // WARPS)
+            state = self.pipeline.state_at(pages_done + (page - first_page) // step)
             row_max.fill(-Float32.inf)
             self.pipeline.consumer_wait(smem, state)
             stage = self.pipeline.buffer(smem, state)
@@ -100,7 +110,7 @@ class MmaIndexer(Sm90Indexer):
             for i in cutlass.range_constexpr(0, len(rows), 2):
                 store_row_maxima(params, rows[i : i + 2], page, row_max[i], row_max[i + 1])
 
-    def load_page(self, params: Params, index: Int64, smem: Int32, state: PipelineState) -> None:
+    def load_page(self, params: AnyParams, index: Int64, smem: Int32, state: PipelineState) -> None:
         """Starts loading a page's values and then its scales into a stage. One lane calls this."""
         values, scales = self.page_addresses(params, index)
         stage, barrier = self.pipeline.buffer(smem, state), self.pipeline.full_barrier(smem, state)
@@ -115,7 +125,7 @@ class MmaIndexer(Sm90Indexer):
         words = [word for tile in tiles for word in memory.load_shared_v4(address + tile)]
         return cute.arch.vote_all_sync(self.fast_dequantizer.accepts(words))
 
-    def dequantize_query(self, params: Params, row: QueryRow) -> list[Uint32]:
+    def load_query(self, params: AnyParams, row: QueryRow) -> list[Uint32]:
         """Returns the bf16 pairs of this lane's fragment of a query."""
         fragment = cute.arch.lane_idx() % 4
         words, scales = self.load_query_fragment(params, row, fragment)
@@ -138,7 +148,7 @@ class MmaIndexer(Sm90Indexer):
         lane = cute.arch.lane_idx()
         fragment = lane % 4
         offsets = self.key_offsets(first_key + lane // 4, fragment)
-        scales = memory.load_shared_v4(stage + PAGE_BYTES + offsets.scales)
+        scales = self.load_staged_key_scales(stage + PAGE_BYTES + offsets.scales)
         for quarter, offset in enumerate(offsets.values):
             words = memory.load_shared_v4(stage + offset)
             if keys_seen is None:

@@ -3,7 +3,7 @@
 plan.py defines work tiles, splits and the two schedules.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import cutlass
 from cutlass import Boolean, Int32, Int64, const_expr, cute
@@ -11,8 +11,18 @@ from cutlass import Boolean, Int32, Int64, const_expr, cute
 PAGE = 128  # tokens
 
 
+class Request(NamedTuple):
+    """One request of the batch."""
+
+    first_token: Int32
+    seqlen_q: Int32
+    seqlen_k: Int32  # no more than its listed pages and the result have room for
+    offset: Int32  # query i sees the keys up to i + offset
+    first_listed: Int32 | Int64  # where its pages start in the list of all requests' pages
+
+
 class Params(NamedTuple):
-    """The kernels' arguments, as build_matrix.yaml has them."""
+    """The kernels' arguments, as build_matrix.yaml has them, and where things lie in them."""
 
     q_fp4: cute.Pointer
     k_fp4: cute.Pointer
@@ -31,8 +41,49 @@ class Params(NamedTuple):
     max_seqlen_k: Int32
     tile_queries: Int32
     tile_heads: Int32
-    query_tiles: Int32
-    pages_per_split: Int32
+    query_tiles: Int32 | None = None  # the persistent schedule has neither of these
+    pages_per_split: Int32 | None = None
+
+    @property
+    def max_pages(self) -> Int32:
+        """How many pages the result has."""
+        return cdiv(self.max_seqlen_k, PAGE)
+
+    @property
+    def score_page_stride(self) -> Int64:
+        """The elements from a row's score for one page to that for the next."""
+        return Int64(self.total_q)
+
+    def score_index(self, head: Int32, token: Int32) -> Int64:
+        """Returns which element of the result is a row's score for page 0."""
+        return Int64(head) * Int64(self.max_pages) * Int64(self.total_q) + Int64(token)
+
+    def locate_page(self, entry: Int32, head_k: Int32) -> Int64:
+        """Returns where one head of a listed page lies among the pool's `[P · Hk]`."""
+        return Int64(load(self.kv_indices, entry)) * Int64(self.heads_k) + Int64(head_k)
+
+    @cute.jit
+    def load_request(self, index: Int32, causal: cutlass.Constexpr[bool] = True) -> Request:
+        """Returns request number `index`."""
+        first_token = load(self.cu_seqlens_q, index)
+        first_listed = load(self.cu_page_offsets, index)
+        seqlen_q = load(self.cu_seqlens_q, index + 1) - first_token
+        seqlen_k = load(self.cu_seqlens_k, index + 1) - load(self.cu_seqlens_k, index)
+        max_pages = self.max_pages
+        page_count = cutlass.min(load(self.cu_page_offsets, index + 1) - first_listed, max_pages)
+        offset = seqlen_k
+        qo_offset = self.qo_offset
+        if const_expr(causal):
+            offset = seqlen_k - seqlen_q
+            if qo_offset.toint() != 0:
+                offset = cutlass.min(load(qo_offset, index), seqlen_k)
+        seqlen_k = cutlass.min(seqlen_k, page_count * PAGE)
+        return Request(first_token, seqlen_q, seqlen_k, offset, first_listed)
+
+
+# `Params`, or the index cache's class with the same methods. The DSL checks an argument against its
+# annotation while it traces, and to check a protocol it would run the properties.
+AnyParams: TypeAlias = Any
 
 
 class WorkTile(NamedTuple):
@@ -42,9 +93,10 @@ class WorkTile(NamedTuple):
     first_head_in_group: Int32  # among the heads that share `head_k`
     first_token: Int32  # of the request
     first_query: Int32  # of the tile, within the request; negative where the tile overhangs it
-    offset: Int32  # query i sees the keys up to i + offset
+    offset: Int32
     seqlen_k: Int32
-    first_listed: Int32  # where the request's pages start in kv_indices
+    first_listed: Int32 | Int64
+    keys_seen: Int32  # by its last query
     begin: Int32  # from this page on, all rows see all keys
     unmasked_end: Int32  # from here on, some rows see some keys
     masked_end: Int32  # from here on, no row sees any
@@ -81,7 +133,7 @@ class TileScheduler:
     def work_tile(self, params: Params) -> WorkTile:
         """Returns this CTA's work tile. Whole warps call this."""
         # Heads vary fastest, so that CTAs which run together share pages.
-        head_tiles = cdiv(params.heads_q // params.heads_k, params.tile_heads)
+        head_tiles = head_tiles_per_group(params)
         cta = Int32(cute.arch.block_idx()[0])
         index = cta // (head_tiles * params.heads_k)
         request, is_used, is_last = index % params.batch, Boolean(True), Boolean(False)
@@ -93,47 +145,47 @@ class TileScheduler:
         elif const_expr(self.compact):
             query_tile, split, is_last = _in_triangle(params, index // params.batch)
 
-        first_token = load(params.cu_seqlens_q, request)
-        first_listed = load(params.cu_page_offsets, request)
-        seqlen_q = load(params.cu_seqlens_q, request + 1) - first_token
-        seqlen_k = load(params.cu_seqlens_k, request + 1) - load(params.cu_seqlens_k, request)
-        max_pages = cdiv(params.max_seqlen_k, PAGE)
-        page_count = cutlass.min(
-            load(params.cu_page_offsets, request + 1) - first_listed, max_pages
-        )
-        offset = seqlen_k
-        if const_expr(self.causal):
-            offset = seqlen_k - seqlen_q
-            if params.qo_offset.toint() != 0:
-                offset = cutlass.min(load(params.qo_offset, request), seqlen_k)
-        seqlen_k = cutlass.min(seqlen_k, page_count * PAGE)
-
-        last_query = seqlen_q - 1 - query_tile * params.tile_queries
-        first_query = last_query + 1 - params.tile_queries
+        lengths = params.load_request(request, self.causal)
+        last_query = lengths.seqlen_q - 1 - query_tile * params.tile_queries
         begin = split * params.pages_per_split
-        end = _clamp(max_pages, begin, begin + params.pages_per_split)
+        end = clamp(params.max_pages, begin, begin + params.pages_per_split)
         if is_last:
-            end = cutlass.max(max_pages, begin)
+            end = cutlass.max(params.max_pages, begin)
         if last_query < 0 or not is_used:
             end = begin
-        min_seen = _clamp(cutlass.max(first_query, 0) + offset + 1, 0, seqlen_k)
-        max_seen = _clamp(cutlass.max(last_query, 0) + offset + 1, 0, seqlen_k)
-        return WorkTile(
-            head_k=cta // head_tiles % params.heads_k,
-            first_head_in_group=cta % head_tiles * params.tile_heads,
-            first_token=first_token,
-            first_query=first_query,
-            offset=offset,
-            seqlen_k=seqlen_k,
-            first_listed=first_listed,
-            begin=begin,
-            unmasked_end=_clamp(min_seen // PAGE, begin, end),
-            masked_end=_clamp(cdiv(max_seen, PAGE), begin, end),
-            end=end,
-        )
+        return make_work_tile(params, lengths, last_query, begin, end)
 
 
-def query_row(params: Params, tile: WorkTile, row: Int32) -> QueryRow:
+def head_tiles_per_group(params: AnyParams) -> Int32:
+    """Returns how many query tiles it takes to cover the heads that share a key head."""
+    return cdiv(params.heads_q // params.heads_k, params.tile_heads)
+
+
+def make_work_tile(
+    params: AnyParams, request: Request, last_query: Int32, begin: Int32, end: Int32
+) -> WorkTile:
+    """Returns the work tile of this CTA's heads, for the query tile that ends at `last_query`."""
+    cta, head_tiles = Int32(cute.arch.block_idx()[0]), head_tiles_per_group(params)
+    first_query = last_query + 1 - params.tile_queries
+    min_seen = clamp(cutlass.max(first_query, 0) + request.offset + 1, 0, request.seqlen_k)
+    max_seen = clamp(cutlass.max(last_query, 0) + request.offset + 1, 0, request.seqlen_k)
+    return WorkTile(
+        head_k=cta // head_tiles % params.heads_k,
+        first_head_in_group=cta % head_tiles * params.tile_heads,
+        first_token=request.first_token,
+        first_query=first_query,
+        offset=request.offset,
+        seqlen_k=request.seqlen_k,
+        first_listed=request.first_listed,
+        keys_seen=max_seen,
+        begin=begin,
+        unmasked_end=clamp(min_seen // PAGE, begin, end),
+        masked_end=clamp(cdiv(max_seen, PAGE), begin, end),
+        end=end,
+    )
+
+
+def query_row(params: AnyParams, tile: WorkTile, row: Int32) -> QueryRow:
     """Returns row number `row` of the query tile, in which queries vary faster than heads."""
     group_size, head_in_tile = params.heads_q // params.heads_k, row // params.tile_queries
     query = tile.first_query + row % params.tile_queries
@@ -142,19 +194,18 @@ def query_row(params: Params, tile: WorkTile, row: Int32) -> QueryRow:
     query = cutlass.max(query, 0)
     token = tile.first_token + query
     head = tile.head_k * group_size + cutlass.min(head_in_group, group_size - 1)
-    first_of_head = Int64(head) * Int64(cdiv(params.max_seqlen_k, PAGE)) * Int64(params.total_q)
-    score_index = first_of_head + Int64(token)
-    keys_seen = _clamp(query + tile.offset + 1, 0, tile.seqlen_k)
+    score_index = params.score_index(head, token)
+    keys_seen = clamp(query + tile.offset + 1, 0, tile.seqlen_k)
     return QueryRow(is_valid, token, head, keys_seen, params.scores.toint() + 4 * score_index)
 
 
-def pool_index(params: Params, tile: WorkTile, page: Int32) -> Int64:
-    """Returns where a page lies among the pool's `[P · Hk]`.
+def pool_index(params: AnyParams, tile: WorkTile, page: Int32) -> Int64:
+    """Returns `params.locate_page` of one of the request's pages.
 
     A page past the last that the tile reads gives that last one, so it is safe to read ahead.
     """
-    listed = load(params.kv_indices, tile.first_listed + cutlass.min(page, tile.masked_end - 1))
-    return Int64(listed) * Int64(params.heads_k) + Int64(tile.head_k)
+    entry = tile.first_listed + cutlass.min(page, tile.masked_end - 1)
+    return params.locate_page(entry, tile.head_k)
 
 
 @cute.jit
@@ -163,12 +214,12 @@ def _in_triangle(params: Params, index: Int32) -> tuple[Int32, Int32, Boolean]:
 
     The first split has every query tile, and each later one the tiles that may reach it.
     """
-    split, tiles = Int32(0), params.query_tiles
-    keys_left = params.max_seqlen_k - params.pages_per_split * PAGE
+    split, tiles, split_keys = Int32(0), params.query_tiles, Int32(params.pages_per_split) * PAGE
+    keys_left = params.max_seqlen_k - split_keys
     while index >= tiles:
         index, split = index - tiles, split + 1
         tiles = cutlass.min(cdiv(keys_left, params.tile_queries), params.query_tiles)
-        keys_left -= params.pages_per_split * PAGE
+        keys_left -= split_keys
     return index, split, index * params.tile_queries >= keys_left
 
 
@@ -195,5 +246,6 @@ def _splits_before(params: Params, request: Int32) -> Int32:
     return load(params.cu_page_offsets, request) // params.pages_per_split
 
 
-def _clamp(value: Int32, low: Int32, high: Int32) -> Int32:
+def clamp(value: Int32, low: Int32, high: Int32) -> Int32:
+    """Returns the nearest to `value` from `low` to `high`, or `low` if that is the larger."""
     return cutlass.max(cutlass.min(value, high), low)

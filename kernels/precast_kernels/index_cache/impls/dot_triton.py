@@ -1,4 +1,4 @@
-"""Scores the cache's pages against bf16 queries.
+"""Scores the cache's pages against bf16 queries, on Blackwell and gfx950.
 
 A program walks its share of the persistent schedule. For each work tile it keeps TILE_M rows of
 queries, and for each page dequantizes the keys to bf16, which is exact, does one GEMM with K = 128

@@ -1,6 +1,6 @@
 """The persistent schedule in Triton: from a program's index to its share of the true work.
 
-index_cache/persistent.py defines the schedule, its costs and the fill.
+fp4_indexer/persistent.py defines the schedule, its costs and the fill.
 """
 
 from typing import NamedTuple

@@ -3,9 +3,9 @@
 The host launches as many CTAs as the GPU holds at once, and the GPU divides the work among them,
 as stream-K does. Lay all query tiles end to end, request by request, and each request's from its
 last query back. A tile *costs* `start_cost` plus the keys that its last query sees. Cut that line
-into equal *shares*, one for each CTA. A share may begin and end within a tile. A *work tile* is
-what it has of one tile: the pages whose first key it holds. No score is split, so there is nothing
-to merge. Each head tile has its own CTAs.
+into equal *shares*, one for each CTA, or for each warp where warps work alone. A share may begin
+and end within a tile. A *work tile* is what it has of one tile: the pages whose first key it holds.
+No score is split, so there is nothing to merge. Each head tile has its own CTAs.
 
 A work tile writes only pages that some row sees. The *fill* writes −inf to all the others, and
 does so along the result's memory, with `fill_tokens` neighbouring threads on neighbouring tokens.
