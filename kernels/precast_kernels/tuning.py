@@ -12,7 +12,6 @@ from precast import Library, Tunable, TuningProblem
 from precast_kernels._host.binaries import library
 from precast_kernels._host.poison import poisoned
 from precast_kernels._host.validation import check_choice
-from precast_kernels.fp4.formats import FORMATS
 from precast_kernels.fp4_gemm import op as gemm_op
 from precast_kernels.fp4_gemm import plan as gemm_plan
 from precast_kernels.fp4_gemm import problem as gemm_problem
@@ -50,7 +49,6 @@ _GEMM_SHAPES = [
     for n, k in ((4096, 4096), (7168, 2048), (2112, 7168))
     for m in (1, 16, 64, 256, 2048)
 ]
-_LINEAR_SHAPES = [{**shape, "fp4_format": name} for shape in _GEMM_SHAPES for name in FORMATS]
 _MOE_SHAPES = [
     {"tokens": tokens, "topk": 4, "experts": 32, "hidden": 2880, "intermediate": 2880}
     for tokens in (1, 16, 128, 2048)
@@ -63,9 +61,11 @@ _INDEXER_SHAPES = [
 _FP8_INDEXER_SHAPES = [
     {"batch": 1, "queries": 8192, "keys": keys, "precision": "fp8"} for keys in (8192, 65536)
 ]
+# No prefill: its best plan follows the picks, and an entry would hold for picks of any kind.
 _ATTENTION_SHAPES = [
-    {"batch": batch, "queries": queries, "keys": 8192}
-    for batch, queries in ((1, 1), (32, 1), (32, 4), (1, 8192))
+    {"batch": batch, "queries": 1, "keys": 8192, "kv_dtype": name}
+    for batch in (1, 4, 32)
+    for name in KV_DTYPES.values()
 ]
 _CSR_SHAPES = [
     {"heads": heads, "queries": queries, "keys": queries}
@@ -79,7 +79,7 @@ def operations(_: Library, device: str) -> Iterator[Tunable]:
         "mxfp4_gemm": (_mxfp4_gemm, _GEMM_SHAPES),
         "mxfp4_gemm_prequant": (_mxfp4_gemm_prequant, _GEMM_SHAPES),
         "nvfp4_gemm": (_nvfp4_gemm, _GEMM_SHAPES),
-        "fp4_linear": (_fp4_linear, _LINEAR_SHAPES),
+        "fp4_linear": (_fp4_linear, _GEMM_SHAPES),
         "fp4_moe": (_fp4_moe, _MOE_SHAPES),
         "fp4_indexer_block_scores": (_indexer, _INDEXER_SHAPES + _FP8_INDEXER_SHAPES),
         "index_block_scores": (_index_cache, _INDEXER_SHAPES),

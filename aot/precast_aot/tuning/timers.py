@@ -7,6 +7,7 @@ from typing import Protocol
 
 _REPLAYS = 15
 _FLUSH_BYTES = 512 * 2**20  # twice the largest cache of any target, which is gfx950's
+_FREED_BYTES_PER_SECOND = 50e9  # how long to wait after freeing memory, generously
 
 
 class Timer(Protocol):
@@ -32,8 +33,11 @@ class GpuTimer:
     def time_us(self, work: Callable[[], object]) -> float:
         cuda = self._cuda
         work()
+        reserved = cuda.memory_reserved()
         with cuda.graph(graph := cuda.CUDAGraph()):
             work()
+        # A capture frees torch's unused memory, and kernels are slower for a while after that.
+        time.sleep(max(reserved - cuda.memory_reserved(), 0) / _FREED_BYTES_PER_SECOND)
         graph.replay()  # the first replay uploads the graph
         events = [
             (cuda.Event(enable_timing=True), cuda.Event(enable_timing=True))
