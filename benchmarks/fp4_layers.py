@@ -6,21 +6,19 @@ none is found in L2. The goals are those for an H100.
 
 import argparse
 import copy
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import geometric_mean
 from typing import Any
 
 import fp4_peers
 import torch
-from timing import card, time_us
+from timing import card, enough_copies, rotating_us
 
 import precast_kernels as pk
 from precast_kernels.fp4_layers import launches, plan, samples
 
 DEVICE = "cuda"
-ROTATED_BYTES = 150e6
 SHAPES = [(4096, 4096), (14336, 4096), (4096, 14336), (5760, 2880), (28672, 8192)]  # N, K
 # By M, the least that MXFP4 should gain over cuBLAS. NVFP4 may gain 5% less.
 LINEAR_GOALS = {
@@ -36,21 +34,6 @@ LINEAR_GOALS = {
 }
 GPT_OSS_20B = {"topk": 4, "experts": 32, "hidden": 2880, "intermediate": 2880}
 MOE_GOALS = {1: 2.8, 16: 3.5, 128: 3.5, 2048: 1.1}  # by tokens
-
-
-def enough_copies(make: Callable[[], Any], bytes_each: float) -> list[Any]:
-    """Returns as many results of `make` as a graph must rotate through."""
-    return [make() for _ in range(math.ceil(ROTATED_BYTES / bytes_each))]
-
-
-def rotating_us(call: Callable[[Any], object], weights: Sequence[Any]) -> float:
-    """Returns the time of `call`, as it is given each of `weights` in turn."""
-
-    def rotate() -> None:
-        for each in weights:
-            call(each)
-
-    return time_us(rotate) / len(weights)
 
 
 def print_row(name: str, values: Iterable[float], digits: int = 2) -> None:

@@ -4,7 +4,8 @@ import math
 import random
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,14 +14,18 @@ from torch.nn.functional import scaled_dot_product_attention
 
 CALLS_IN_A_GRAPH = 10
 _FLUSH_BYTES = 256 * 2**20
+_ROTATED_BYTES = 150e6
+_FREED_BYTES_PER_SECOND = 50e9  # how long to wait after freeing memory, generously
 
 
 def _graph_of(work: Callable[[], object], calls: int) -> torch.cuda.CUDAGraph:
     work()
-    graph = torch.cuda.CUDAGraph()
+    graph, reserved = torch.cuda.CUDAGraph(), torch.cuda.memory_reserved()
     with torch.cuda.graph(graph):
         for _ in range(calls):
             work()
+    # A capture frees torch's unused memory, and kernels are slower for a while after that.
+    time.sleep(max(reserved - torch.cuda.memory_reserved(), 0) / _FREED_BYTES_PER_SECOND)
     return graph
 
 
@@ -45,6 +50,22 @@ def cold_time_us(work: Callable[[], object], replays: int = 25) -> float:
     """Returns the median time of a graph of one call, replayed after 256 MB have emptied the L2."""
     other = torch.ones(_FLUSH_BYTES // 4, device="cuda")
     return _median_replay(_graph_of(work, 1), other.sum, replays)
+
+
+def enough_copies(make: Callable[[], Any], bytes_each: float) -> list[Any]:
+    """Returns as many results of `make` as a graph must rotate through to find none in L2."""
+    return [make() for _ in range(math.ceil(_ROTATED_BYTES / bytes_each))]
+
+
+def rotating_us(call: Callable[[Any], object], inputs: Sequence[Any], replays: int = 7) -> float:
+    """Returns the time of `call`, as it is given each of `inputs` in turn, in a CUDA graph."""
+
+    def rotate() -> None:
+        for each in inputs:
+            call(each)
+
+    calls = math.ceil(CALLS_IN_A_GRAPH / len(inputs))
+    return _median_replay(_graph_of(rotate, calls), lambda: None, replays) / (calls * len(inputs))
 
 
 def sustained_time_us(work: Callable[[], object], seconds: float = 1.0) -> float:
