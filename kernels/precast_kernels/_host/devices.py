@@ -7,6 +7,9 @@ import torch
 from precast import Device, drivers
 from precast_kernels._host.binaries import library
 
+# The share of the SMs that clusters of three or more CTAs fill, as some of each GPC stay idle.
+CLUSTER_SHARE = 0.87
+
 
 def sm_count(device: torch.device, name: str) -> int:
     """Returns the GPU's number of SMs, a constant under `torch.compile`. Errors call it `name`."""

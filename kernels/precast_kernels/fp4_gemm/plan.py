@@ -12,7 +12,7 @@ import torch
 from precast import Config, Device, Library
 from precast_kernels._host.arithmetic import cdiv, round_up
 from precast_kernels._host.binaries import library
-from precast_kernels._host.devices import gpu_of
+from precast_kernels._host.devices import CLUSTER_SHARE, gpu_of
 from precast_kernels.fp4_gemm.problem import GemmProblem, GemmShape, GemmSpec
 
 SPLIT_K_GRANULE = 256  # K is split at multiples of this
@@ -23,7 +23,6 @@ _LAUNCH_NS = 2500  # of a separate split-K reduce
 _FIRST_PASS_NS = 1000  # whatever the size of A is
 _FIRST_PASS_BYTES_PER_NS = 20  # that an SM reads and writes in it
 _MOST_SCRATCH_BYTES = 2**29  # of a first pass, unless A itself is as large
-_CLUSTER_SHARE = 0.87  # of the SMs. A cluster of three or more leaves some of each GPC idle.
 _SMALL_N = 64  # any more columns fill a tile as well as they would as rows
 
 
@@ -154,7 +153,7 @@ def estimate_ns(shape: GemmShape, sm_count: int, plan: Plan, has_scale_words: bo
     b_tiles = cdiv(shape.n, config.tile_n) * shape.batch
     usable_sms = sm_count
     if config.reduces_in_cluster and split_k > 2:
-        usable_sms = max(int(sm_count * _CLUSTER_SHARE), 1)
+        usable_sms = max(int(sm_count * CLUSTER_SHARE), 1)
     ctas = cdiv(cdiv(shape.m, config.tile_m) * b_tiles * split_k, usable_sms)
     waves = cdiv(ctas, config.ctas_per_sm)
     steps = config.k_granule // _STEP_K * cdiv(shape.k, config.k_granule * split_k)

@@ -21,7 +21,7 @@ from torch import Tensor
 from precast import Config, Device, Library
 from precast_kernels._host.arithmetic import cdiv
 from precast_kernels._host.binaries import library
-from precast_kernels._host.devices import gpu_of
+from precast_kernels._host.devices import CLUSTER_SHARE, gpu_of
 from precast_kernels.sparse_attn.problem import HEAD_DIM, KV_DTYPES, AttentionProblem
 
 DECODE, BY_QUERY, BY_KEY = "sparse_attn_decode", "sparse_attn_by_query", "sparse_attn_by_key"
@@ -36,7 +36,6 @@ _MAX_TILE_QUERIES = 32  # a block's sharers are the bits of a word
 _MAX_DECODE_QUERIES = 16  # of a request, with speculation
 _SHARING_QUERIES = 3  # of a request, from which one tile beats a decode of each
 _FULL_GPU = 0.75  # the share of its SMs at which a GPU counts as full
-_CLUSTERED_SMS = 0.87  # the share of them that clusters of over two CTAs can fill
 
 
 class AttentionShape(NamedTuple):
@@ -169,7 +168,7 @@ def _decode_plans(shape: AttentionShape, config: Config, sm_count: int) -> list[
     if not merges_splits:
         fitting *= config.blocks_per_sm or 1
     elif fitting > 2:  # one such CTA keeps an SM's loads in flight, so a second would add nothing
-        fitting = max(_CLUSTERED_SMS * fitting, 2)
+        fitting = max(CLUSTER_SHARE * fitting, 2)
     most = max(min(int(fitting), shape.topk, config.hints.get("max_splits", shape.topk)), 1)
     return [
         DecodePlan(config.name, 2**power, needs_merge=power > 0 and not merges_splits)
