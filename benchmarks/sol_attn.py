@@ -4,6 +4,7 @@ import argparse
 import functools
 from pathlib import Path
 
+import torch
 from plot import Panel, draw
 from timing import card, dense_attention, sustained_time_us
 from torch import Tensor
@@ -42,9 +43,13 @@ def main() -> None:
     print("\ninputs | T | tau | exact | ms | dense ms | × faster | relative error")
     for tokens in (16384, 32768, 65536):
         compare("Gaussian", gaussian(tokens, (HEADS, HEADS), "cuda"), (1.0,))
+    tensors = gaussian(32768, (HEADS, HEADS), "cuda")
+    kv_lens = torch.tensor([32768], dtype=torch.int32, device="cuda")
+    padded_us = sustained_time_us(functools.partial(sol_attn, *tensors, kv_lens=kv_lens))
+    print(f"Gaussian, with kv_lens | 32768 | 1.0 | | {padded_us / 1000:.2f} | | |")
     curves = {
         "smooth video": compare("video", video((16, 32, 64), HEADS, "cuda"), TAUS),
-        "Gaussian": compare("Gaussian", gaussian(32768, (HEADS, HEADS), "cuda"), TAUS),
+        "Gaussian": compare("Gaussian", tensors, TAUS),
     }
     if plot:
         speedups = {name: [speedup for speedup, _ in curve] for name, curve in curves.items()}

@@ -1,9 +1,14 @@
+import math
+
 import pytest
 import torch
 
 from precast_kernels import sol_attn
 from precast_kernels.sol import reference
+from precast_kernels.sol.op import launch
+from precast_kernels.sol.plan import SolProblem, candidates
 from precast_kernels.sol.samples import gaussian, video
+from tests.support.poison import poisoned
 from tests.support.suites.sol_attn import (
     ALL,
     TestAgreement,
@@ -20,6 +25,30 @@ __all__ = ["TestAgreement", "TestCalls", "TestEveryBinary", "TestPaddedBatch"]
 def test_several_rounds_of_summaries(device, tau):
     q, k, v = gaussian(70_001, (2, 1), device)
     check(q[:, 32_640:33_100], k, v, q_offset=32_640, tau=tau, sink_tokens=100)
+
+
+@pytest.mark.parametrize("sms", [1, 3])
+@pytest.mark.parametrize(
+    ("queries", "keys"),
+    [(1, 1), (64, 4096), (200, 200), (270, 9000), (250, 32_768), (449, 41_001)],
+)
+def test_a_cta_takes_one_work_tile_after_another(device, sms, queries, keys):
+    """Some tiles leave consumers idle, and some end in a round of fewer groups than the others."""
+    q, k, v = gaussian(keys, (4, 2), device, batch=2)
+    problem = SolProblem(q[:, :queries], k, v, **ALL)
+    plan = candidates(problem)[0]
+    with poisoned():
+        results = launch(problem, plan._replace(sms=sms))
+    reference.assert_agrees(results, problem.q, k, v, q_offset=0)
+    torch.testing.assert_close(results, launch(problem, plan), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("key", [64, 200, 383])
+def test_one_key_that_scores_far_above_its_blocks_mean(device, key):
+    """The maxima that the summaries left would make its probability infinite, for a few rows."""
+    q, k, v = gaussian(384, (1, 1), device)
+    k[:, key] = 16 * q[:, 150]
+    check(q, k, v, tau=-math.inf)
 
 
 def test_smooth_inputs_agree(device):

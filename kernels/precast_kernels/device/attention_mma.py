@@ -10,7 +10,7 @@ A tile of K or V is `tile_n` tokens by `head_dim`. It lies in shared memory as T
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from cutlass import Float32, Int32, Uint32, cute
+from cutlass import Float32, Int32, Int64, Uint32, cute
 from cutlass.cute.nvgpu import warpgroup
 
 from precast_kernels.device import e4m3, memory, ptx, wgmma
@@ -54,26 +54,49 @@ class AttentionMma(ABC):
 
 
 class WgmmaAttention(AttentionMma):
-    """For sm90. All four warps of a warpgroup make each call together."""
+    """For sm90. All four warps of a warpgroup make each call together.
+
+    A warp with something to do during a GEMM calls `start_qk_gemm` or `start_pv_gemm`, and later
+    `finish`. Until then it must not touch the operands or the accumulator.
+    """
 
     def qk_gemm(self, q: cute.Tensor, k_tile: Int32) -> cute.Tensor:
-        scores = cute.make_rmem_tensor(self.tile_n // 2, Float32)
-        descriptor = wgmma.smem_descriptor(
-            k_tile, leading_bytes=16, stride_bytes=_ROWS_8_BYTES, swizzled=True
-        )
-        warpgroup.fence()
-        for k in range(self.head_dim // 16):
-            offset = k // 4 * self.slab_bytes + k % 4 * 32
-            wgmma.mma(scores, _fragment(q, k), descriptor + offset // 16, accumulate=k > 0)
-        _commit_and_wait(scores)
+        scores = self.start_qk_gemm(q, self.k_descriptor(k_tile))
+        self.finish(scores)
         return scores
 
     def pv_gemm(
         self, p: cute.Tensor, v_tile: Int32, acc_o: cute.Tensor, *, accumulate: bool = True
     ) -> None:
-        descriptor = wgmma.smem_descriptor(
+        self.start_pv_gemm(p, self.v_descriptor(v_tile), acc_o, accumulate=accumulate)
+        self.finish(acc_o)
+
+    def k_descriptor(self, k_tile: Int32) -> Int64:
+        """Returns wgmma's descriptor of the keys at that address."""
+        return wgmma.smem_descriptor(
+            k_tile, leading_bytes=16, stride_bytes=_ROWS_8_BYTES, swizzled=True
+        )
+
+    def v_descriptor(self, v_tile: Int32) -> Int64:
+        """Returns wgmma's descriptor of the values at that address."""
+        return wgmma.smem_descriptor(
             v_tile, leading_bytes=self.slab_bytes, stride_bytes=_ROWS_8_BYTES, swizzled=True
         )
+
+    def start_qk_gemm(self, q: cute.Tensor, descriptor: Int64) -> cute.Tensor:
+        """Returns the registers that will hold the unscaled scores."""
+        scores = cute.make_rmem_tensor(self.tile_n // 2, Float32)
+        warpgroup.fence()
+        for k in range(self.head_dim // 16):
+            offset = k // 4 * self.slab_bytes + k % 4 * 32
+            wgmma.mma(scores, _fragment(q, k), descriptor + offset // 16, accumulate=k > 0)
+        warpgroup.commit_group()
+        return scores
+
+    def start_pv_gemm(
+        self, p: cute.Tensor, descriptor: Int64, acc_o: cute.Tensor, *, accumulate: bool = True
+    ) -> None:
+        """Starts adding P·V to `acc_o`."""
         wgmma.fence_operand(p)
         if accumulate:
             wgmma.fence_operand(acc_o)
@@ -83,7 +106,12 @@ class WgmmaAttention(AttentionMma):
             wgmma.mma(
                 acc_o, _fragment(p, k), descriptor + offset // 16, accumulate=adds, transpose_b=True
             )
-        _commit_and_wait(acc_o)
+        warpgroup.commit_group()
+
+    def finish(self, acc: cute.Tensor) -> None:
+        """Waits for the GEMM that is writing `acc`."""
+        warpgroup.wait_group(0)
+        wgmma.fence_operand(acc)
 
 
 class WarpMmaAttention(AttentionMma):
@@ -173,9 +201,3 @@ def _mma_into(
 ) -> None:
     for i, value in enumerate(mma_m16n8k16(a, b, _fragment(acc, n), dtype)):
         acc[4 * n + i] = value
-
-
-def _commit_and_wait(acc: cute.Tensor) -> None:
-    warpgroup.commit_group()
-    warpgroup.wait_group(0)
-    wgmma.fence_operand(acc)

@@ -10,7 +10,7 @@ Every thread arrives for itself. Electing a lane is no faster, and racecheck can
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cutlass import AddressSpace, Int32, Int64, Uint32, cute, select_
+from cutlass import AddressSpace, Boolean, Int32, Int64, Uint32, cute, select_
 
 from precast_kernels.device.ptx import asm
 
@@ -34,6 +34,11 @@ def spin_wait(barrier: cute.Pointer, phase: Int32) -> None:
         @!done bra again;
     }"""
     asm(code, [], Int32(barrier.toint()), Int32(phase), pure=False)
+
+
+def has_completed(barrier: cute.Pointer, phase: Int32) -> Boolean:
+    """Returns whether a phase of `barrier` is complete, without waiting. A whole warp asks."""
+    return cute.arch.vote_all_sync(cute.arch.mbarrier_test_wait(barrier, phase))
 
 
 class PipelineState(NamedTuple):

@@ -125,39 +125,23 @@ def update(
 
 
 @cute.jit
-def update_optimistically(
-    state: SoftmaxState,
-    scores: cute.Tensor,
-    softmax_scale_log2: Float32,
-    rescale_threshold: Float32,
-    keys_per_column: Float32,
-    needs_maxima: Boolean,
-    score_again: cutlass.Constexpr[Callable[[], cute.Tensor]],
-) -> None:
-    """Does what `update` does, but looks for the rows' maxima only if it must.
+def try_update(state: SoftmaxState, scores: cute.Tensor, softmax_scale_log2: Float32) -> Boolean:
+    """Does what `update` does for a later tile of keys, without looking for the rows' maxima.
 
-    A probability is as exact when it is far above 1, so the maxima so far usually serve. If they
-    don't, the sums show it, and the warp starts over.
-
-    Args:
-        needs_maxima: Whether to look at once, as a first tile or a masked one must.
-        score_again: Returns the scores anew, with no help from another warp.
+    A probability is as exact when it is far above 1, so the maxima so far usually serve. If the
+    sums show that they don't, this returns False to the whole warp. The state is then as it was,
+    but the scores are lost.
     """
-    is_pending, sum_0, sum_1 = Boolean(True), Float32(0), Float32(0)
-    while is_pending:
-        if needs_maxima:
-            _raise_maxima(state, scores, softmax_scale_log2, rescale_threshold)
-        _exponentiate(state, scores, softmax_scale_log2)
-        for element in cutlass.range_constexpr(cute.size(scores)):
-            scores[element] = ptx.opaque(scores[element])  # or the compiler keeps the scores too
-        sum_0, sum_1 = _reduce_row(scores, 0, operator.add), _reduce_row(scores, 1, operator.add)
-        is_pending = cute.arch.vote_any_sync(~needs_maxima & (sum_0 + sum_1 > _LARGEST_LANE_SUM))
-        if is_pending:
-            for _ in cutlass.range(ptx.runtime_one(), unroll=1):
-                scores.store(score_again().load())
-        needs_maxima = Boolean(True)
-    state.row_sum[0] += keys_per_column * sum_0
-    state.row_sum[1] += keys_per_column * sum_1
+    _exponentiate(state, scores, softmax_scale_log2)
+    # Without `opaque`, the compiler keeps the scores too, and adds up the rows twice.
+    for element in cutlass.range_constexpr(cute.size(scores)):
+        scores[element] = ptx.opaque(scores[element])
+    sums = [ptx.opaque(_reduce_row(scores, row, operator.add)) for row in range(2)]
+    has_served = ~cute.arch.vote_any_sync(sums[0] + sums[1] > _LARGEST_LANE_SUM)
+    if has_served:
+        state.row_sum[0] += sums[0]
+        state.row_sum[1] += sums[1]
+    return has_served
 
 
 def pack_probabilities(p: cute.Tensor, dtype: ptx.HalfType = "bf16") -> cute.Tensor:

@@ -30,6 +30,17 @@ def smem_descriptor(
     return Int64(Int32(address) >> 4 & 0x3FFF) | Int64(fields)
 
 
+def moved_descriptor(descriptor: Int64, vectors: Int32) -> Int64:
+    """Returns a descriptor moved by that many 16-byte vectors, with one add and no carry."""
+    code = """{
+        .reg .b32 low, high;
+        mov.b64 {low, high}, $1;
+        add.s32 low, low, $2;
+        mov.b64 $0, {low, high};
+    }"""
+    return asm(code, [Int64], descriptor, Int32(vectors))[0]
+
+
 def mma(
     acc: cute.Tensor,
     a: Sequence[Uint32],

@@ -23,6 +23,8 @@ x-shared:
   summaries: &summaries {type: bf16*, align: 16, shape: [batch, k_blocks, heads_k, 128]}
   moments: &moments {type: f32*, align: 16, shape: [batch, heads_k, 2, 128]}
   thresholds: &thresholds {type: f32*, shape: [batch, q_blocks, heads_q]}
+  # Persistent CTAs count the work tiles that they claim. `sol_moments` sets it to zero for them.
+  tiles_claimed: &tiles_claimed {type: i32*, output: true, shape: [1]}
   bounds: &bounds {type: i32*, shape: [batch, 4]}
   tile: &tile [1, 64, 1, 128]
   by_tma: &by_tma {q: *tile, k: *tile, v: *tile, key_means: *tile, value_sums: *tile}
@@ -61,6 +63,7 @@ kernels:
     args: &moments_args
       key_means: *summaries
       moments: {<<: *moments, output: true}
+      tiles_claimed: *tiles_claimed
       k_blocks: i32
       heads_k: i32
     builds: &moments_builds
@@ -109,6 +112,7 @@ kernels:
       routes:
         {type: i32*, align: 8, output: true, optional: true,
          shape: [batch, q_blocks, heads_q, groups, 2]}
+      tiles_claimed: *tiles_claimed
       seqlen_q: i32
       seqlen_k: i32
       heads_q: i32
@@ -126,6 +130,7 @@ kernels:
       q_block_offset: i32   # the first query block's number among the key blocks
       sink_block_begin: i32
       sink_block_end: i32
+      sms: i32              # how many SMs the persistent CTAs fill
     axes: {alignment: [16, 2]}
     builds:
       - targets: [sm90]

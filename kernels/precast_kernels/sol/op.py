@@ -10,6 +10,7 @@ import precast
 from precast import ArgumentValueError
 from precast_kernels._host.arithmetic import cdiv
 from precast_kernels._host.binaries import library
+from precast_kernels._host.devices import gpu_of
 from precast_kernels._host.layout_cache import once_per_layout
 from precast_kernels._host.replay import replayed
 from precast_kernels._host.validation import (
@@ -136,7 +137,9 @@ def launch(problem: SolProblem, plan: SolPlan) -> list[Tensor]:
     summarize(k=k, v=v, key_means=key_means, value_sums=value_sums, **padding)
 
     moments = q.new_empty((batch, heads_k, 2, HEAD_DIM), dtype=torch.float32)
-    lib.kernel(kernel_name("moments", is_padded))(key_means=key_means, moments=moments, **padding)
+    tiles_claimed = q.new_empty(1, dtype=torch.int32)
+    find_moments = lib.kernel(kernel_name("moments", is_padded))
+    find_moments(key_means=key_means, moments=moments, tiles_claimed=tiles_claimed, **padding)
 
     thresholds = moments.new_empty((batch, cdiv(seqlen_q, BLOCK), heads_q))
     find_thresholds = lib.kernel(
@@ -164,10 +167,12 @@ def launch(problem: SolProblem, plan: SolPlan) -> list[Tensor]:
         out=results[0],
         lse=results[1] if problem.return_lse else None,
         routes=results[-1] if problem.return_routes else None,
+        tiles_claimed=tiles_claimed,
         softmax_scale_log2=softmax_scale_log2,
         q_block_offset=problem.q_offset // BLOCK,
         sink_block_begin=problem.sink_start // BLOCK,
         sink_block_end=cdiv(sink_end, BLOCK),
+        sms=plan.sms or gpu_of(q, "q").sm_count,
         **padding,
     )
     return results

@@ -37,10 +37,14 @@ class SolProblem(NamedTuple):
 
 
 class SolPlan(NamedTuple):
-    """The `alignment` axis of Sol-Attn's kernels, and a config of the attention kernel."""
+    """The `alignment` axis of Sol-Attn's kernels, and a config of the attention kernel.
+
+    A persistent kernel launches enough CTAs to fill `sms` SMs, or all of them if that is None.
+    """
 
     alignment: int
     config: str
+    sms: int | None = None
 
 
 def candidates(problem: SolProblem) -> tuple[SolPlan, ...]:

@@ -54,7 +54,8 @@ def selftest_cases(device: str) -> Cases:
         problem = SolProblem(q, k, v, thresh_type=thresh_type, return_lse=True, return_routes=True)
         for plan in candidates(problem):
             name = f"sol_attn, {thresh_type}, aligned to {plan.alignment} bytes, {plan.config}"
-            yield name, functools.partial(_check_plan, problem, plan)
+            # On so few SMs, a persistent CTA takes several work tiles.
+            yield name, functools.partial(_check_plan, problem, plan._replace(sms=2))
         padded = problem._replace(kv_lens=torch.tensor([390], dtype=torch.int32, device=device))
         for plan in candidates(padded):
             name = f"sol_attn, {thresh_type}, with kv_lens, {plan.config}"

@@ -88,6 +88,7 @@ def attend(
     out: tl.tensor,
     lse: tl.tensor,
     routes: tl.tensor,
+    tiles_claimed: tl.tensor,
     seqlen_q: tl.tensor,
     seqlen_k: tl.tensor,
     heads_q: tl.tensor,
@@ -105,10 +106,14 @@ def attend(
     q_block_offset: tl.tensor,
     sink_block_begin: tl.tensor,
     sink_block_end: tl.tensor,
+    sms: tl.tensor,
     PEEL_LAST_BLOCK: tl.constexpr,
     bounds: tl.tensor = None,
 ) -> None:
-    """Writes `out`, and `lse` and `routes` unless they are null."""
+    """Writes `out`, and `lse` and `routes` unless they are null.
+
+    `tiles_claimed` and `sms` are for the persistent kernels that share these arguments.
+    """
     q_blocks, k_blocks = tl.cdiv(seqlen_q, 64), tl.cdiv(seqlen_k, 64)
     q_block, batch_and_head = tl.program_id(0) % q_blocks, tl.program_id(0) // q_blocks
     batch_index, head = batch_and_head // heads_q, batch_and_head % heads_q

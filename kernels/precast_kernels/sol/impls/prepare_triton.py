@@ -126,14 +126,17 @@ def summarize(
 def find_moments(
     key_means: tl.tensor,
     moments: tl.tensor,
+    tiles_claimed: tl.tensor,
     k_blocks: tl.tensor,
     heads_k: tl.tensor,
     bounds: tl.tensor = None,
 ) -> None:
     """Writes the moments, in one pass. A program takes one head.
 
-    The sums are of distances from the first block's mean, so that the squares don't cancel.
+    The sums are of distances from the first block's mean, so that the squares don't cancel. Zeroing
+    the attention kernel's counter here saves a launch.
     """
+    tl.store(tiles_claimed, 0, tl.program_id(0) == 0)
     batch_index, head = tl.program_id(0) // heads_k, tl.program_id(0) % heads_k
     start = key_means + (batch_index.to(tl.int64) * k_blocks * heads_k + head) * 128
     origin = tl.load(start + tl.arange(0, 128)).to(tl.float32)

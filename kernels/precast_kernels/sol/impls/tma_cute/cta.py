@@ -1,9 +1,9 @@
-"""What the warps of a Sol-Attn CTA share: its parameters, its work tile and its shared memory."""
+"""What the warps of a Sol-Attn CTA share: its parameters, its work tiles and its shared memory."""
 
 from typing import NamedTuple
 
 import cutlass
-from cutlass import Float32, Int32, Int64, cute
+from cutlass import Float32, Int32, Int64, Uint32, cute
 
 from precast_kernels.device import softmax
 from precast_kernels.device.pipeline import Pipeline
@@ -16,13 +16,6 @@ K_PART, V_PART = 0, 1  # of a stage: keys and values, or key means and value sum
 ROUND = 8  # groups that are routed before any of their exact blocks is loaded
 QUEUE_DEPTH = 8  # entries in a consumer's queue: one for every stage, and the last
 
-# A queue's entry is a stage's index, these flags, and from INDEX_SHIFT up a block's or a group's.
-STAGE_MASK = 7
-PHASE_FLAG = 8
-SUMMARIES_FLAG = 16
-END_FLAG = 32
-INDEX_SHIFT = 6
-
 
 class Params(NamedTuple):
     """The arguments of `sol_attention` that the device needs. The strides are in bytes."""
@@ -32,6 +25,8 @@ class Params(NamedTuple):
     out: cute.Pointer
     lse: cute.Pointer
     routes: cute.Pointer
+    tiles_claimed: cute.Pointer
+    work_tiles: Int32
     seqlen_q: Int32
     seqlen_k: Int32
     heads_q: Int32
@@ -67,7 +62,8 @@ class SharedStorage(NamedTuple):
     pipeline: Int32
     queued: cute.Pointer  # [consumer, QUEUE_DEPTH]: that entry of the queue is written
     routed: cute.Pointer  # [ROUND]: every consumer has routed that group
-    queues: Int32  # words [consumer, QUEUE_DEPTH]
+    queues: Int32  # bytes [consumer, QUEUE_DEPTH]
+    labels: Int32  # words [stage, 2]
     exact_bits: Int32  # words [consumer, ROUND, 2]
     column_sums: Int32  # floats [consumer, 3, BLOCK], from a consumer's last three warps
 
@@ -87,16 +83,21 @@ def positive_scale(params: Params) -> Float32:
     return softmax.positive_scale(params.softmax_scale_log2)
 
 
-def schedule_work_tile(params: Params, consumers: int) -> WorkTile:
-    """Returns this CTA's tile. A head's tiles are neighbours, so that they share its keys in L2."""
-    cta, q_blocks = cute.arch.block_idx()[0], count_blocks(params.seqlen_q)
-    tiles_per_head = (q_blocks + consumers - 1) // consumers
-    batch_and_head, first_q_block = cta // tiles_per_head, cta % tiles_per_head * consumers
+def count_tiles_per_head(seqlen_q: Int32, consumers: int) -> Uint32:
+    """Returns how many work tiles hold one head's queries."""
+    return Uint32(count_blocks(seqlen_q) + consumers - 1) // consumers
+
+
+def work_tile_at(params: Params, consumers: int, number: Int32) -> WorkTile:
+    """Returns a tile. A head's tiles have neighbouring numbers, and so share its keys in L2."""
+    tiles_per_head = count_tiles_per_head(params.seqlen_q, consumers)
+    batch_and_head = Uint32(number) // tiles_per_head
+    first_q_block = Int32(Uint32(number) % tiles_per_head) * consumers
     return WorkTile(
-        batch_index=batch_and_head // params.heads_q,
-        head=batch_and_head % params.heads_q,
+        batch_index=Int32(batch_and_head // Uint32(params.heads_q)),
+        head=Int32(batch_and_head % Uint32(params.heads_q)),
         first_q_block=first_q_block,
-        q_blocks=cutlass.min(q_blocks - first_q_block, consumers),
+        q_blocks=cutlass.min(count_blocks(params.seqlen_q) - first_q_block, consumers),
     )
 
 
@@ -111,7 +112,8 @@ def allocate_shared(pipeline: Pipeline, consumers: int) -> SharedStorage:
         pipeline=allocate(pipeline.size, alignment=1024),
         queued=allocator.allocate_array(Int64, consumers * QUEUE_DEPTH),
         routed=allocator.allocate_array(Int64, ROUND),
-        queues=allocate(4 * consumers * QUEUE_DEPTH),
+        queues=allocate(consumers * QUEUE_DEPTH),
+        labels=allocate(4 * pipeline.stages * 2),
         exact_bits=allocate(4 * consumers * ROUND * 2),
         column_sums=allocate(4 * consumers * 3 * BLOCK),
     )

@@ -1,9 +1,9 @@
-"""The warp of a Sol-Attn CTA that loads keys, values and summaries for all its consumers.
+"""The warp of a Sol-Attn CTA that claims work tiles, and loads for all its consumers.
 
-Reading from L2 bounds the kernel, so a key block that several consumers want is loaded once. It
-goes to any free stage, and each of those consumers is told so through its own queue. Every consumer
-gets a round's summaries and then its exact blocks in ascending order, whatever its neighbours want,
-so its result doesn't depend on them.
+A key block that several consumers want is read from L2 once. It goes to any free stage, and each of
+those consumers is told so through its own queue. Every consumer gets a round's summaries and then
+its exact blocks in ascending order, whatever its neighbours want, so its result doesn't depend on
+them.
 """
 
 from typing import NamedTuple
@@ -14,23 +14,31 @@ from cutlass import Boolean, Int32, Int64, Uint32, cute
 from precast_kernels.device import memory, ptx, tma
 from precast_kernels.device.attention_mma import AttentionMma
 from precast_kernels.device.pipeline import Pipeline, PipelineState, spin_wait
+from precast_kernels.sol.impls.tma_cute import queues
 from precast_kernels.sol.impls.tma_cute.cta import (
     BLOCK,
-    END_FLAG,
     HEAD_DIM,
-    INDEX_SHIFT,
     K_PART,
-    PHASE_FLAG,
     QUEUE_DEPTH,
     ROUND,
-    SUMMARIES_FLAG,
     V_PART,
     KeyValueMaps,
     Params,
     SharedStorage,
     WorkTile,
     count_blocks,
+    count_queries,
+    work_tile_at,
 )
+from precast_kernels.sol.impls.tma_cute.queues import (
+    END_FLAG,
+    FIRST_FLAG,
+    SHORT_FLAG,
+    SUMMARIES_FLAG,
+    Label,
+    Queue,
+)
+from precast_kernels.sol.impls.tma_cute.rows import prefetch_queries
 
 _SLAB_BOX = (tma.SWIZZLE_BYTES, BLOCK, 1, 1)
 
@@ -44,10 +52,11 @@ def make_tensor_map(tensor: cute.Tensor) -> tma.TensorMap:
 
 
 class _Progress(NamedTuple):
-    """Two register tensors of one element. Lane c keeps the count for consumer c."""
+    """What lasts from one work tile to the next. The phases are register tensors of one word."""
 
-    phases: cute.Tensor  # bit s is the phase in which stage s will next be filled
-    entries_queued: cute.Tensor
+    stage_phases: cute.Tensor  # bit s is the phase in which stage s will next be filled
+    routed_phases: cute.Tensor  # bit g is the phase in which a round's group g will next be routed
+    queue: Queue  # lane c has that of consumer c
 
 
 class Producer:
@@ -57,7 +66,7 @@ class Producer:
         self.pipeline, self.mma, self.consumers = pipeline, mma, consumers
 
     @cute.jit
-    def init_barriers(self, shared: SharedStorage, tile: WorkTile) -> None:
+    def init_barriers(self, shared: SharedStorage) -> None:
         """Sets up every barrier. The whole CTA calls this."""
         if cute.arch.thread_idx()[0] == 0:
             # The producer is among those that empty a stage: see `load`.
@@ -66,34 +75,57 @@ class Producer:
             for entry in cutlass.range_constexpr(self.consumers * QUEUE_DEPTH):
                 cute.arch.mbarrier_init(shared.queued + entry, 1)
             for group in cutlass.range_constexpr(ROUND):
-                cute.arch.mbarrier_init(shared.routed + group, tile.q_blocks)
+                cute.arch.mbarrier_init(shared.routed + group, self.consumers)
         cute.arch.mbarrier_init_fence()
         cute.arch.sync_threads()
 
     @cute.jit
     def run(
+        self, params: Params, shared: SharedStorage, blocks: KeyValueMaps, summaries: KeyValueMaps
+    ) -> None:
+        """Loads one work tile after another, until all are claimed."""
+        lane, number = cute.arch.lane_idx(), Int32(cute.arch.block_idx()[0])
+        progress = _Progress(
+            stage_phases=cute.make_rmem_tensor(1, Int32),
+            routed_phases=cute.make_rmem_tensor(1, Int32),
+            queue=queues.open_queue(shared, lane),
+        )
+        progress.stage_phases.fill(0)
+        progress.routed_phases.fill(0)
+        while number < params.work_tiles:
+            self.load_work_tile(params, shared, progress, blocks, summaries, number)
+            number = _claim_work_tile(params)
+        queues.enqueue(progress.queue, Int32(END_FLAG), lane < self.consumers)
+
+    @cute.jit
+    def load_work_tile(
         self,
         params: Params,
-        tile: WorkTile,
         shared: SharedStorage,
+        progress: _Progress,
         blocks: KeyValueMaps,
         summaries: KeyValueMaps,
+        number: Int32,
     ) -> None:
         """Loads each round's summaries, and then the blocks that any consumer routed as exact."""
+        tile = work_tile_at(params, self.consumers, number)
+        prefetch_queries(params, tile)
         lane, groups = cute.arch.lane_idx(), count_blocks(count_blocks(params.seqlen_k))
         head_and_batch = tile.head // (params.heads_q // params.heads_k), tile.batch_index
-        has_queries = lane < tile.q_blocks
-        progress = _Progress(cute.make_rmem_tensor(1, Int32), cute.make_rmem_tensor(1, Int32))
-        progress.phases.fill(0)
-        progress.entries_queued.fill(0)
+        has_queries, first_short = lane < tile.q_blocks, _first_short_block(params, tile, lane)
         for first in cutlass.range(0, groups, ROUND, unroll=1):
-            last = cutlass.min(first + ROUND, groups)
-            for group in cutlass.range(first, last, unroll=1):
-                self.load(
-                    shared, progress, summaries, head_and_batch, group, has_queries, SUMMARIES_FLAG
+            count = cutlass.min(groups - first, ROUND)
+            for group in cutlass.range(first, first + count, unroll=1):
+                label, flags = (
+                    Label(number, group),
+                    _flag_if(group == 0, FIRST_FLAG) | SUMMARIES_FLAG,
                 )
-            for word in cutlass.range(2 * (last - first), unroll=1):
-                cute.arch.mbarrier_wait(shared.routed + (word >> 1), first // ROUND % 2)
+                self.load(shared, progress, summaries, head_and_batch, label, flags, has_queries)
+                if (lane < self.consumers) & ~has_queries:  # on behalf of an idle consumer
+                    cute.arch.mbarrier_arrive(shared.routed + (group - first))
+            for word in cutlass.range(2 * count, unroll=1):
+                phase = progress.routed_phases[0] >> (word >> 1) & 1
+                cute.arch.mbarrier_wait(shared.routed + (word >> 1), phase)
                 own_bits = Uint32(0)
                 if has_queries:
                     own_bits = memory.load_shared(shared.exact_bits + 4 * (lane * 2 * ROUND + word))
@@ -103,8 +135,9 @@ class Producer:
                     wanted &= wanted - 1
                     block = BLOCK * first + 32 * word + bit
                     is_wanted = own_bits >> Uint32(bit) & 1 != 0
-                    self.load(shared, progress, blocks, head_and_batch, block, is_wanted)
-        self.enqueue(shared, progress, Int32(END_FLAG), has_queries)
+                    label, flags = Label(number, block), _flag_if(block >= first_short, SHORT_FLAG)
+                    self.load(shared, progress, blocks, head_and_batch, label, flags, is_wanted)
+            progress.routed_phases[0] ^= (1 << count) - 1
 
     def load(
         self,
@@ -112,16 +145,16 @@ class Producer:
         progress: _Progress,
         maps: KeyValueMaps,
         head_and_batch: tuple[Int32, Int32],
-        index: Int32,
+        label: Label,
+        flags: Int32,
         is_wanted: Boolean,
-        flags: int = 0,
     ) -> None:
-        """Loads block or group number `index` into a stage, for the consumers that want it."""
+        """Loads what `label` names into a stage, for the consumers that want it."""
         pipeline, smem = self.pipeline, shared.pipeline
-        stage = self.acquire_any_stage(smem, progress.phases[0])
-        index = cute.arch.make_warp_uniform(index)
-        state = PipelineState(stage, progress.phases[0] >> stage & 1)
-        progress.phases[0] ^= 1 << stage
+        stage = self.acquire_any_stage(smem, progress.stage_phases[0])
+        index = cute.arch.make_warp_uniform(label.block_or_group)
+        state = PipelineState(stage, progress.stage_phases[0] >> stage & 1)
+        progress.stage_phases[0] ^= 1 << stage
         # The producer releases the stage on behalf of the consumers that have no use for it.
         users = cute.arch.popc(cute.arch.vote_ballot_sync(is_wanted))
         arrivals = 128 * (self.consumers - users) + 1
@@ -133,7 +166,7 @@ class Producer:
                 cute.arch.sync_warp()  # or a late lane could see the phase after
             if pipeline.stages == 1 or part == V_PART:
                 _arrive_many(pipeline.empty_barrier(smem, state, part), arrivals)
-            self.expect_tile(smem, state, part)
+            self.expect_tile(shared, state, part, label)
             tile = pipeline.buffer(smem, state) + part * self.mma.tile_bytes
             for slab in range(self.mma.slabs):
                 tma.load_box(
@@ -144,11 +177,13 @@ class Producer:
                     pipeline.full_barrier(smem, state, part),
                 )
             if part == K_PART:
-                entry = stage | state.phase * PHASE_FLAG | flags | index << INDEX_SHIFT
-                self.enqueue(shared, progress, entry, is_wanted)
+                queues.enqueue(progress.queue, queues.make_entry(state, flags), is_wanted)
 
     def acquire_any_stage(self, smem: Int32, phases: Int32) -> Int32:
-        """Returns the stage that is empty first, of several. Each lane watches one."""
+        """Returns the stage that is empty first, of several. Each lane watches one.
+
+        The warp naps between looks, since the card's power limit bounds the kernel.
+        """
         if self.pipeline.stages == 1:
             return Int32(0)
 
@@ -162,6 +197,7 @@ class Producer:
             mbarrier.test_wait.parity.shared::cta.b64 free, [$1], $2;
             vote.sync.ballot.b32 $0, free, -1;
             setp.ne.b32 free, $0, 0;
+            @!free nanosleep.u32 40;
             @!free bra again;
         }"""
         address = Int32(empty_barrier(watched).toint())
@@ -173,23 +209,33 @@ class Producer:
         return stage
 
     @cute.jit
-    def expect_tile(self, smem: Int32, state: PipelineState, part: int) -> None:
-        """Tells the part's full barrier how many bytes are on their way."""
-        with cute.arch.elect_one():
-            self.pipeline.producer_expect(smem, state, self.mma.tile_bytes, part)
-
-    @cute.jit
-    def enqueue(
-        self, shared: SharedStorage, progress: _Progress, entry: Int32, is_wanted: Boolean
+    def expect_tile(
+        self, shared: SharedStorage, state: PipelineState, part: int, label: Label
     ) -> None:
-        """Adds an entry to the queue of each consumer whose lane has `is_wanted`."""
-        count = progress.entries_queued
-        if is_wanted:
-            position = cute.arch.lane_idx() * QUEUE_DEPTH + (count[0] & QUEUE_DEPTH - 1)
-            memory.store_shared(shared.queues + 4 * position, entry)
-            cute.arch.mbarrier_arrive(shared.queued + position)
-            count[0] += 1
-        cute.arch.sync_warp()
+        """Tells the part's full barrier how many bytes are on their way. Keys bring the label."""
+        with cute.arch.elect_one():
+            if cutlass.const_expr(part == K_PART):
+                queues.write_label(shared, state, label)
+            self.pipeline.producer_expect(shared.pipeline, state, self.mma.tile_bytes, part)
+
+
+@cute.jit
+def _claim_work_tile(params: Params) -> Int32:
+    """Returns the number of a tile that no CTA has had. Each had its first without asking."""
+    claimed = Int32(0)
+    if cute.arch.lane_idx() == 0:
+        claimed = cute.arch.atomic_add(params.tiles_claimed, Int32(1), sem="relaxed", scope="gpu")
+    return cute.arch.grid_dim()[0] + cute.arch.make_warp_uniform(claimed)
+
+
+def _first_short_block(params: Params, tile: WorkTile, consumer: Int32) -> Int32:
+    """Returns the first key block whose entry has SHORT_FLAG, in one consumer's queue."""
+    is_whole = count_queries(params, tile, consumer) == BLOCK
+    return Int32(cutlass.select_(is_whole, params.seqlen_k >> 6, Int32(0)))
+
+
+def _flag_if(condition: Boolean, flag: int) -> Int32:
+    return Int32(cutlass.select_(condition, Int32(flag), Int32(0)))
 
 
 @cute.jit
