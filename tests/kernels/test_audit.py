@@ -272,6 +272,11 @@ def test_sol_attn_loads_by_tma(target, mma):
     assert mma in code
 
 
+def test_sol_attns_producer_finds_its_blocks_in_uniform_registers():
+    """Small edits to the consumers make ptxas use vector registers, which costs 2% on Hopper."""
+    assert "UFLO" in listing(library().select("sol_attention", "sm90", alignment=16).require())
+
+
 @pytest.mark.parametrize("limit", GEMM_LOOP_LIMITS + ATTENTION_LOOP_LIMITS, ids=str)
 def test_a_main_loop_stays_within_its_limit(limit):
     selection = library().select(limit.kernel, limit.target, config=limit.config, **limit.axes)

@@ -102,7 +102,8 @@ class WarpMmaConsumer(Consumer):
         k_tile, label = pipeline.buffer(smem, stage), queues.read_label(shared, stage)
         scores = self.mma.qk_gemm(block.q, k_tile)
         pipeline.consumer_release(smem, stage, K_PART)
-        _update_softmax(params, shared, block, entry, label.block_or_group, scores)
+        is_masked = entry & (SUMMARIES_FLAG | SHORT_FLAG) != 0
+        _update_softmax(params, shared, block, entry, label.block_or_group, scores, is_masked)
         p = softmax.pack_probabilities(scores)
         pipeline.consumer_wait(smem, stage, V_PART)
         self.mma.pv_gemm(p, k_tile + self.mma.tile_bytes, block.state.acc_o)
@@ -167,7 +168,10 @@ class WgmmaConsumer(Consumer):
                     scores.store(self.warp_mma.qk_gemm(block.q, ptx.opaque(k_tile)).load())
         if ~is_done:
             label = queues.read_label(shared, stage)
-            _update_softmax(params, shared, block, entry, label.block_or_group, scores)
+            # A needless mask is rare here. With a branch around it, ptxas would stop using uniform
+            # registers for most of the kernel, which then takes 2% longer.
+            is_masked = Boolean(True)
+            _update_softmax(params, shared, block, entry, label.block_or_group, scores, is_masked)
 
 
 @cute.jit
@@ -178,12 +182,16 @@ def _update_softmax(
     entry: Int32,
     block_or_group: Int32,
     scores: cute.Tensor,
+    is_masked: Boolean,
 ) -> None:
-    """Turns any stage's scores into probabilities. It routes by those of summaries first."""
+    """Turns any stage's scores into probabilities. It routes by those of summaries first.
+
+    Summaries and a short block of keys need `is_masked`, and it does no harm to other blocks.
+    """
     is_summaries = entry & SUMMARIES_FLAG != 0
     all_columns = cutlass.select_(is_summaries, count_blocks(params.seqlen_k), params.seqlen_k)
     columns_left = Int32(all_columns) - BLOCK * block_or_group
-    if is_summaries | (columns_left < BLOCK):
+    if is_masked:
         masked = Int64(-2) << Int64(cutlass.min(columns_left, BLOCK) - 1)
         if is_summaries:
             masked |= route(params, block.tile, shared, block.consumer, block_or_group, scores)

@@ -38,17 +38,21 @@ from precast_kernels.sol.impls.tma_cute.queues import (
     Label,
     Queue,
 )
-from precast_kernels.sol.impls.tma_cute.rows import prefetch_queries
 
-_SLAB_BOX = (tma.SWIZZLE_BYTES, BLOCK, 1, 1)
+_SLABS = 2 * HEAD_DIM // tma.SWIZZLE_BYTES
+_TILE_BOX = (tma.SWIZZLE_BYTES, BLOCK, _SLABS, 1, 1)
 
 
 def make_tensor_map(tensor: cute.Tensor) -> tma.TensorMap:
-    """Describes a bf16 `[batch, rows, heads, 128]` as bytes `[256, rows, heads, batch]`."""
+    """Describes a bf16 `[batch, rows, heads, 128]` as bytes `[128, rows, slabs, heads, batch]`.
+
+    One load then brings both slabs of a tile.
+    """
     batch, rows, heads, _ = tensor.shape
-    strides = [2 * Int64(tensor.stride[dim]) for dim in (1, 2, 0)]
-    shape = (2 * HEAD_DIM, rows, heads, batch)
-    return tma.make_tensor_map(tensor.iterator, shape, strides, _SLAB_BOX)
+    batch_stride, row_stride, head_stride = (2 * Int64(tensor.stride[dim]) for dim in range(3))
+    shape = (tma.SWIZZLE_BYTES, rows, _SLABS, heads, batch)
+    strides = (row_stride, tma.SWIZZLE_BYTES, head_stride, batch_stride)
+    return tma.make_tensor_map(tensor.iterator, shape, strides, _TILE_BOX)
 
 
 class _Progress(NamedTuple):
@@ -109,7 +113,6 @@ class Producer:
     ) -> None:
         """Loads each round's summaries, and then the blocks that any consumer routed as exact."""
         tile = work_tile_at(params, self.consumers, number)
-        prefetch_queries(params, tile)
         lane, groups = cute.arch.lane_idx(), count_blocks(count_blocks(params.seqlen_k))
         head_and_batch = tile.head // (params.heads_q // params.heads_k), tile.batch_index
         has_queries, first_short = lane < tile.q_blocks, _first_short_block(params, tile, lane)
@@ -167,23 +170,18 @@ class Producer:
             if pipeline.stages == 1 or part == V_PART:
                 _arrive_many(pipeline.empty_barrier(smem, state, part), arrivals)
             self.expect_tile(shared, state, part, label)
-            tile = pipeline.buffer(smem, state) + part * self.mma.tile_bytes
-            for slab in range(self.mma.slabs):
-                tma.load_box(
-                    maps[part],
-                    _SLAB_BOX,
-                    (slab, index, *head_and_batch),
-                    tile + slab * self.mma.slab_bytes,
-                    pipeline.full_barrier(smem, state, part),
-                )
+            tma.load_box(
+                maps[part],
+                _TILE_BOX,
+                index=(0, index, 0, *head_and_batch),
+                destination=pipeline.buffer(smem, state) + part * self.mma.tile_bytes,
+                barrier=pipeline.full_barrier(smem, state, part),
+            )
             if part == K_PART:
                 queues.enqueue(progress.queue, queues.make_entry(state, flags), is_wanted)
 
     def acquire_any_stage(self, smem: Int32, phases: Int32) -> Int32:
-        """Returns the stage that is empty first, of several. Each lane watches one.
-
-        The warp naps between looks, since the card's power limit bounds the kernel.
-        """
+        """Returns the stage that is empty first, of several. Each lane watches one."""
         if self.pipeline.stages == 1:
             return Int32(0)
 
@@ -197,7 +195,6 @@ class Producer:
             mbarrier.test_wait.parity.shared::cta.b64 free, [$1], $2;
             vote.sync.ballot.b32 $0, free, -1;
             setp.ne.b32 free, $0, 0;
-            @!free nanosleep.u32 40;
             @!free bra again;
         }"""
         address = Int32(empty_barrier(watched).toint())

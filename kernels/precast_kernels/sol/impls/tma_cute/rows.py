@@ -1,25 +1,12 @@
 """Moves a Sol-Attn consumer's rows: its queries into registers, and its results out of them."""
 
 import cutlass
-from cutlass import AddressSpace, Float32, Int32, Int64, Uint32, cute
+from cutlass import Float32, Int32, Int64, Uint32, cute
 
 from precast_kernels.device import ptx, softmax
 from precast_kernels.sol.impls.tma_cute.cta import BLOCK, HEAD_DIM, Params, WorkTile
 
 _PAIRS_PER_ROW = HEAD_DIM // 8  # of bf16, in one lane
-_CACHE_LINE_BYTES = 128
-
-
-@cute.jit
-def prefetch_queries(params: Params, tile: WorkTile) -> None:
-    """Starts bringing a work tile's queries into L2. A whole warp calls this."""
-    first = BLOCK * tile.first_q_block
-    end = cutlass.min(first + BLOCK * tile.q_blocks, params.seqlen_q)
-    for token in cutlass.range(first + cute.arch.lane_idx(), end, 32, unroll=1):
-        for offset in cutlass.range_constexpr(0, 2 * HEAD_DIM, _CACHE_LINE_BYTES):
-            address = _query_address(params, tile, token) + offset
-            cute.arch.prefetch(cute.make_ptr(Uint32, address, AddressSpace.gmem), cache_level="L2")
-    cute.arch.sync_warp()
 
 
 @cute.jit
@@ -27,11 +14,12 @@ def load_queries(params: Params, tile: WorkTile, consumer: Int32) -> cute.Tensor
     """Returns the A operand of `qk_gemm`, times the scale's sign. Rows past the end are zero."""
     q = cute.make_rmem_tensor((2, _PAIRS_PER_ROW), Uint32)
     q.fill(0)
+    head = params.q.toint() + tile.batch_index * params.stride_qb + tile.head * params.stride_qh
     signs = Uint32(cutlass.select_(params.softmax_scale_log2 < 0, Uint32(0x80008000), Uint32(0)))
     for row in cutlass.range_constexpr(2):
         token = _token_of(tile, consumer, row)
         if token < params.seqlen_q:
-            address = _query_address(params, tile, token) + (ptx.fresh_thread_index() & 3) * 4
+            address = head + token * params.stride_qs + (ptx.fresh_thread_index() & 3) * 4
             for pair in cutlass.range_constexpr(_PAIRS_PER_ROW):
                 code = "ld.global.nc.u32 $0, [$1];"
                 q[row, pair] = ptx.asm(code, [Uint32], address + 16 * pair, pure=False)[0]
@@ -47,11 +35,6 @@ def store_results(
         token = _token_of(tile, consumer, row)
         pairs, lse = softmax.finalize(state, row)
         _store_row(params, tile, token, pairs, lse)
-
-
-def _query_address(params: Params, tile: WorkTile, token: Int32) -> Int64:
-    head = params.q.toint() + tile.batch_index * params.stride_qb + tile.head * params.stride_qh
-    return head + token * params.stride_qs
 
 
 def _token_of(tile: WorkTile, consumer: Int32, row: int) -> Int32:
