@@ -1,12 +1,15 @@
 """Host time of each operation outside a CUDA graph, beside `torch.matmul`'s.
 
-The inputs are small, so that the GPU keeps up and only the host is timed.
+The inputs are small, so that the GPU keeps up and only the host is timed. A shared host's speed
+can change from one moment to the next, so a ratio is taken within each short round.
 """
 
+import operator
+import statistics
 from collections.abc import Callable
 
 import torch
-from timing import card, host_medians_us
+from timing import card, host_times_us
 
 import precast_kernels as pk
 from precast_kernels.fp4_layers.samples import moe_sample
@@ -76,10 +79,11 @@ def operations() -> dict[str, Callable[[], object]]:
 
 
 def main() -> None:
-    times = host_medians_us(operations(), calls=50, rounds=21)
+    times = host_times_us(operations(), calls=50, rounds=201)
     print(f"{card()}\noperation | µs | × torch.matmul")
-    for name, us in times.items():
-        print(f"{name} | {us:.1f} | {us / times['torch.matmul']:.2f}")
+    for name, rounds in times.items():
+        ratio = statistics.median(map(operator.truediv, rounds, times["torch.matmul"]))
+        print(f"{name} | {statistics.median(rounds):.1f} | {ratio:.2f}")
 
 
 if __name__ == "__main__":

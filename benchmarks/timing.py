@@ -79,10 +79,10 @@ def sustained_time_us(work: Callable[[], object], seconds: float = 1.0) -> float
     return _median_replay(graph, lambda: None, replays)
 
 
-def host_medians_us(
-    ways: Mapping[str, Callable[[], object]], calls: int = 500, rounds: int = 101
-) -> dict[str, float]:
-    """Returns the median host time of each way. Keep `calls` too few to fill the driver's queue."""
+def host_times_us(
+    ways: Mapping[str, Callable[[], object]], calls: int, rounds: int
+) -> dict[str, list[float]]:
+    """Returns each way's host time in each round. Keep `calls` too few to fill the GPU's queue."""
     times: dict[str, list[float]] = {name: [] for name in ways}
     chance = random.Random(0)
     for _ in range(rounds):
@@ -93,6 +93,14 @@ def host_medians_us(
             for _ in range(calls):
                 work()
             times[name].append((time.perf_counter() - start) / calls * 1e6)
+    return times
+
+
+def host_medians_us(
+    ways: Mapping[str, Callable[[], object]], calls: int = 500, rounds: int = 101
+) -> dict[str, float]:
+    """Returns the median of each way's `host_times_us`."""
+    times = host_times_us(ways, calls, rounds)
     return {name: statistics.median(found) for name, found in times.items()}
 
 
