@@ -119,10 +119,8 @@ class Producer:
         for first in cutlass.range(0, groups, ROUND, unroll=1):
             count = cutlass.min(groups - first, ROUND)
             for group in cutlass.range(first, first + count, unroll=1):
-                label, flags = (
-                    Label(number, group),
-                    _flag_if(group == 0, FIRST_FLAG) | SUMMARIES_FLAG,
-                )
+                label = Label(number, group)
+                flags = _flag_if(group == 0, FIRST_FLAG) | SUMMARIES_FLAG
                 self.load(shared, progress, summaries, head_and_batch, label, flags, has_queries)
                 if (lane < self.consumers) & ~has_queries:  # on behalf of an idle consumer
                     cute.arch.mbarrier_arrive(shared.routed + (group - first))
