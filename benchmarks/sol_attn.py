@@ -14,6 +14,7 @@ from precast_kernels.sol.reference import unpack_routes
 from precast_kernels.sol.samples import gaussian, video
 
 HEADS = 32
+PADDING = 184  # tokens, as when a prompt fills 72 of HunyuanVideo's 256
 TAUS = (-1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0)
 
 
@@ -44,7 +45,7 @@ def main() -> None:
     for tokens in (16384, 32768, 65536):
         compare("Gaussian", gaussian(tokens, (HEADS, HEADS), "cuda"), (1.0,))
     tensors = gaussian(32768, (HEADS, HEADS), "cuda")
-    kv_lens = torch.tensor([32768], dtype=torch.int32, device="cuda")
+    kv_lens = torch.tensor([32768 - PADDING], dtype=torch.int32, device="cuda")
     padded_us = sustained_time_us(functools.partial(sol_attn, *tensors, kv_lens=kv_lens))
     print(f"Gaussian, with kv_lens | 32768 | 1.0 | | {padded_us / 1000:.2f} | | |")
     curves = {

@@ -16,6 +16,7 @@ from tests.support.suites.sol_attn import (
     TestEveryBinary,
     TestPaddedBatch,
     check,
+    padded_batch,
 )
 
 __all__ = ["TestAgreement", "TestCalls", "TestEveryBinary", "TestPaddedBatch"]
@@ -41,6 +42,29 @@ def test_a_cta_takes_one_work_tile_after_another(device, sms, queries, keys):
         results = launch(problem, plan._replace(sms=sms))
     reference.assert_agrees(results, problem.q, k, v, q_offset=0)
     torch.testing.assert_close(results, launch(problem, plan), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("sms", [1, 3])
+def test_a_cta_takes_tiles_of_samples_with_different_lengths(device, sms):
+    """Some tiles are all padding, and in others only the last one or two query blocks are."""
+    lengths = [700, 0, 63, 64, 65, 192, 193, 1, 4097, 4300]
+    (q, k, v), kv_lens = padded_batch(lengths, 4300, device, heads=(2, 1))
+    problem = SolProblem(q, k, v, kv_lens=kv_lens, **ALL)
+    plan = candidates(problem)[0]
+    with poisoned():
+        results = launch(problem, plan._replace(sms=sms))
+    reference.assert_agrees(results, q, k, v, kv_lens=kv_lens)
+    torch.testing.assert_close(results, launch(problem, plan), rtol=0, atol=0)
+
+
+def test_samples_that_end_in_different_rounds_of_summaries(device):
+    (q, k, v), kv_lens = padded_batch([70_001, 32_769, 32_768, 100], 70_100, device)
+    check(q[:, 32_640:33_100], k, v, q_offset=32_640, kv_lens=kv_lens, sink_tokens=100)
+
+
+def test_a_short_sample_has_no_routes_in_hundreds_of_groups(device):
+    (q, k, v), kv_lens = padded_batch([100], 600_000, device)
+    check(q[:, :200], k, v, q_offset=0, kv_lens=kv_lens)
 
 
 @pytest.mark.parametrize("key", [64, 200, 383])

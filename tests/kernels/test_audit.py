@@ -182,10 +182,7 @@ def test_attention_on_a_paged_or_padded_input_has_mmas_and_loads_in_bulk(target)
     for record, code in zip(found, disassemble(found), strict=True):
         loops = [[i.opcode for i in loop.instructions] for loop in mma_loops(code)]
         assert loops, record
-        uses_tma = target != "gfx950" and (target, record.kernel) != (
-            "sm120",
-            "sol_attention_padded",
-        )
+        uses_tma = target != "gfx950"
         for opcodes in loops:
             assert not any(re.match(BYTEWISE_LOAD, opcode) for opcode in opcodes), record
             if record.toolchain == "cute":  # a warp of its own loads, outside that loop
@@ -272,9 +269,10 @@ def test_sol_attn_loads_by_tma(target, mma):
     assert mma in code
 
 
-def test_sol_attns_producer_finds_its_blocks_in_uniform_registers():
+@pytest.mark.parametrize("kernel", ["sol_attention", "sol_attention_padded"])
+def test_sol_attns_producer_finds_its_blocks_in_uniform_registers(kernel):
     """Small edits to the consumers make ptxas use vector registers, which costs 2% on Hopper."""
-    assert "UFLO" in listing(library().select("sol_attention", "sm90", alignment=16).require())
+    assert "UFLO" in listing(library().select(kernel, "sm90", alignment=16).require())
 
 
 @pytest.mark.parametrize("limit", GEMM_LOOP_LIMITS + ATTENTION_LOOP_LIMITS, ids=str)

@@ -36,6 +36,16 @@ x-shared:
     toolchain: triton
     source: precast_kernels.sol.impls.attention_triton:attend
     grid: batch * heads_q * q_blocks
+  attention_sm90: &attention_sm90
+    targets: [sm90]
+    toolchain: cute
+    source: precast_kernels.sol.impls.tma_cute.kernel:WgmmaSolAttention
+    constants: {CONSUMERS: 3, STAGES: 7, CTAS_PER_SM: 1}
+  attention_sm120: &attention_sm120
+    targets: [sm120]
+    toolchain: cute
+    source: precast_kernels.sol.impls.tma_cute.kernel:WarpMmaSolAttention
+    constants: {CONSUMERS: 1, STAGES: 1, CTAS_PER_SM: 2}
 
 kernels:
   sol_summaries:
@@ -133,16 +143,10 @@ kernels:
       sms: i32              # how many SMs the persistent CTAs fill
     axes: {alignment: [16, 2]}
     builds:
-      - targets: [sm90]
+      - <<: *attention_sm90
         when: {alignment: 16}
-        toolchain: cute
-        source: precast_kernels.sol.impls.tma_cute.kernel:WgmmaSolAttention
-        constants: {CONSUMERS: 3, STAGES: 7, CTAS_PER_SM: 1}
-      - targets: [sm120]
+      - <<: *attention_sm120
         when: {alignment: 16}
-        toolchain: cute
-        source: precast_kernels.sol.impls.tma_cute.kernel:WarpMmaSolAttention
-        constants: {CONSUMERS: 1, STAGES: 1, CTAS_PER_SM: 2}
       - <<: *attention_triton
         targets: [sm100, sm103]
         when: {alignment: 16}
@@ -197,6 +201,8 @@ kernels:
     args: {<<: *attention_args, bounds: *bounds}
     axes: {alignment: [16]}
     builds:
+      - *attention_sm90
+      - *attention_sm120
       - <<: *attention_triton
         targets: [gfx950]
         constants: {PEEL_LAST_BLOCK: true}
@@ -206,12 +212,3 @@ kernels:
         constants: {PEEL_LAST_BLOCK: true}
         options: {num_warps: 8, num_stages: 2}
         descriptors: *by_tma
-      - <<: *attention_triton
-        targets: [sm90]
-        constants: {PEEL_LAST_BLOCK: true}
-        options: {num_warps: 4, num_stages: 2}
-        descriptors: *by_tma
-      - <<: *attention_triton
-        targets: [sm120]
-        constants: {PEEL_LAST_BLOCK: false}   # it would spill with that, or with TMA
-        options: {num_warps: 8, num_stages: 2}

@@ -35,7 +35,7 @@ from precast_kernels.sol.impls.tma_cute.queues import (
     SUMMARIES_FLAG,
     Queue,
 )
-from precast_kernels.sol.impls.tma_cute.routing import route
+from precast_kernels.sol.impls.tma_cute.routing import clear_padding_routes, route
 from precast_kernels.sol.impls.tma_cute.rows import load_queries, store_results
 
 _RESCALE_THRESHOLD = 8.0
@@ -73,6 +73,8 @@ class Consumer(ABC):
                 queues.advance(queue)
                 entry = self.attend(params, shared, queue, block, entry)
             store_results(params, tile, consumer, block.state)
+            if cutlass.const_expr(params.is_padded):
+                clear_padding_routes(params, tile, consumer)
 
     @abstractmethod
     def attend(
@@ -189,21 +191,31 @@ def _update_softmax(
     Summaries and a short block of keys need `is_masked`, and it does no harm to other blocks.
     """
     is_summaries = entry & SUMMARIES_FLAG != 0
-    all_columns = cutlass.select_(is_summaries, count_blocks(params.seqlen_k), params.seqlen_k)
+    keys = block.tile.sample.keys
+    all_columns = cutlass.select_(is_summaries, count_blocks(keys), keys)
     columns_left = Int32(all_columns) - BLOCK * block_or_group
     if is_masked:
-        masked = Int64(-2) << Int64(cutlass.min(columns_left, BLOCK) - 1)
+        masked = _surplus_columns(params, is_summaries, cutlass.min(columns_left, BLOCK))
         if is_summaries:
             masked |= route(params, block.tile, shared, block.consumer, block_or_group, scores)
         softmax.mask_columns(scores, masked)
     # With lazy rescaling, a row's largest probability isn't 1, and so is rounded. Only a whole
     # block has enough rows to average that out.
-    is_whole = count_queries(params, block.tile, block.consumer) == BLOCK
+    is_whole = count_queries(block.tile, block.consumer) == BLOCK
     threshold = Float32(cutlass.select_(is_whole, Float32(_RESCALE_THRESHOLD), Float32(0)))
     keys_per_column = Float32(cutlass.select_(is_summaries, Float32(BLOCK), Float32(1)))
     softmax.update(block.state, scores, positive_scale(params), threshold, keys_per_column)
     if is_summaries & (columns_left <= BLOCK):
-        _discount_short_block(block.state, scores, columns_left - 1, -params.seqlen_k & BLOCK - 1)
+        _discount_short_block(block.state, scores, columns_left - 1, -keys & BLOCK - 1)
+
+
+def _surplus_columns(params: Params, is_summaries: Boolean, used: Int32) -> Int64:
+    """Returns a bit for each column of a stage beyond the `used` ones. See `first_key_of`."""
+    last_columns = Int64(-2) << Int64(used - 1)
+    if not params.is_padded:
+        return last_columns
+    first_columns = ~(Int64(-1) << Int64(BLOCK - used))
+    return Int64(cutlass.select_(is_summaries, last_columns, first_columns))
 
 
 def _discount_short_block(

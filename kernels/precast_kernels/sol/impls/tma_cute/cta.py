@@ -38,6 +38,12 @@ class Params(NamedTuple):
     q_block_offset: Int32
     sink_block_begin: Int32
     sink_block_end: Int32
+    bounds: cute.Pointer | None  # only in the kernel for padded batches
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether samples may end before their tensors do. It is known at compile time."""
+        return self.bounds is not None
 
 
 class KeyValueMaps(NamedTuple):
@@ -47,13 +53,23 @@ class KeyValueMaps(NamedTuple):
     v: TensorMap
 
 
+class Sample(NamedTuple):
+    """What counts of one batch item. The fields are in the order of the columns of `bounds`."""
+
+    keys: Int32
+    queries: Int32
+    sink_block_begin: Int32
+    sink_block_end: Int32
+
+
 class WorkTile(NamedTuple):
     """Neighbouring query blocks of one head: one for each consumer, or fewer at the end."""
 
     batch_index: Int32
     head: Int32
     first_q_block: Int32
-    q_blocks: Int32
+    q_blocks: Int32  # those of padding too, since their zeros must be written
+    sample: Sample
 
 
 class SharedStorage(NamedTuple):
@@ -73,9 +89,9 @@ def count_blocks(tokens: Int32) -> Int32:
     return (tokens + BLOCK - 1) >> 6
 
 
-def count_queries(params: Params, tile: WorkTile, consumer: Int32) -> Int32:
-    """Returns how many queries a consumer's block has."""
-    return cutlass.min(params.seqlen_q - BLOCK * (tile.first_q_block + consumer), BLOCK)
+def count_queries(tile: WorkTile, consumer: Int32) -> Int32:
+    """Returns how many queries a consumer's block has. For a block of padding, it is 0 or less."""
+    return cutlass.min(tile.sample.queries - BLOCK * (tile.first_q_block + consumer), BLOCK)
 
 
 def positive_scale(params: Params) -> Float32:
@@ -93,12 +109,43 @@ def work_tile_at(params: Params, consumers: int, number: Int32) -> WorkTile:
     tiles_per_head = count_tiles_per_head(params.seqlen_q, consumers)
     batch_and_head = Uint32(number) // tiles_per_head
     first_q_block = Int32(Uint32(number) % tiles_per_head) * consumers
+    batch_index = Int32(batch_and_head // Uint32(params.heads_q))
     return WorkTile(
-        batch_index=Int32(batch_and_head // Uint32(params.heads_q)),
+        batch_index=batch_index,
         head=Int32(batch_and_head % Uint32(params.heads_q)),
         first_q_block=first_q_block,
         q_blocks=cutlass.min(count_blocks(params.seqlen_q) - first_q_block, consumers),
+        sample=_sample_of(params, batch_index, first_q_block),
     )
+
+
+def _sample_of(params: Params, batch_index: Int32, first_q_block: Int32) -> Sample:
+    if params.bounds is None:
+        return Sample(
+            keys=params.seqlen_k,
+            queries=params.seqlen_q,
+            sink_block_begin=params.sink_block_begin,
+            sink_block_end=params.sink_block_end,
+        )
+    columns = len(Sample._fields)
+    row = cute.make_tensor(params.bounds + columns * batch_index, columns)
+    sample = Sample(*(cute.arch.make_warp_uniform(row[column]) for column in range(columns)))
+    # Consumers learn of a tile from its first stage. So a tile that is all padding gets one key,
+    # which costs one stage of summaries, and its result is thrown away.
+    has_queries = BLOCK * first_q_block < sample.queries
+    return sample._replace(keys=Int32(cutlass.select_(has_queries, sample.keys, Int32(1))))
+
+
+def first_key_of(params: Params, tile: WorkTile, block: Int32) -> Int32:
+    """Returns the key from which a block's 64 rows are loaded.
+
+    TMA fills rows outside the tensor with zeros, but padding may be NaN, which a weight of zero
+    would not remove. So in a padded batch a short block is loaded to end with the sample's last
+    key, and the surplus rows come first.
+    """
+    if params.is_padded:
+        return cutlass.min(BLOCK * block, tile.sample.keys - BLOCK)
+    return BLOCK * block
 
 
 def allocate_shared(pipeline: Pipeline, consumers: int) -> SharedStorage:

@@ -7,6 +7,8 @@ the same with the exact blocks that it asked for.
 
 CTAs are persistent, so the next work tile's loads overlap the end of this one. They claim tiles
 from a counter in global memory, since routing makes some tiles longer than others.
+
+With `bounds`, the batch is padded, and each tile reads the lengths and sinks of its own sample.
 """
 
 from typing import ClassVar
@@ -62,6 +64,7 @@ class _SolAttention:
         sink_block_end: Int32,
         sms: Int32,
         stream: CUstream,
+        bounds: cute.Tensor | None = None,
     ) -> None:
         batch, seqlen_q, heads_q, _ = q.shape
         _, seqlen_k, heads_k, _ = k.shape
@@ -85,6 +88,7 @@ class _SolAttention:
             q_block_offset=q_block_offset,
             sink_block_begin=sink_block_begin,
             sink_block_end=sink_block_end,
+            bounds=None if bounds is None else bounds.iterator,
         )
         blocks = KeyValueMaps(make_tensor_map(k), make_tensor_map(v))
         summaries = KeyValueMaps(make_tensor_map(key_means), make_tensor_map(value_sums))

@@ -28,6 +28,7 @@ from precast_kernels.sol.impls.tma_cute.cta import (
     WorkTile,
     count_blocks,
     count_queries,
+    first_key_of,
     work_tile_at,
 )
 from precast_kernels.sol.impls.tma_cute.queues import (
@@ -61,6 +62,15 @@ class _Progress(NamedTuple):
     stage_phases: cute.Tensor  # bit s is the phase in which stage s will next be filled
     routed_phases: cute.Tensor  # bit g is the phase in which a round's group g will next be routed
     queue: Queue  # lane c has that of consumer c
+
+
+class _Source(NamedTuple):
+    """The 64 rows that go into a stage."""
+
+    maps: KeyValueMaps
+    batch_index: Int32
+    head: Int32
+    first_row: Int32
 
 
 class Producer:
@@ -113,15 +123,16 @@ class Producer:
     ) -> None:
         """Loads each round's summaries, and then the blocks that any consumer routed as exact."""
         tile = work_tile_at(params, self.consumers, number)
-        lane, groups = cute.arch.lane_idx(), count_blocks(count_blocks(params.seqlen_k))
-        head_and_batch = tile.head // (params.heads_q // params.heads_k), tile.batch_index
-        has_queries, first_short = lane < tile.q_blocks, _first_short_block(params, tile, lane)
+        lane, groups = cute.arch.lane_idx(), count_blocks(count_blocks(tile.sample.keys))
+        head_k = tile.head // (params.heads_q // params.heads_k)
+        has_queries, first_short = lane < tile.q_blocks, _first_short_block(tile, lane)
         for first in cutlass.range(0, groups, ROUND, unroll=1):
             count = cutlass.min(groups - first, ROUND)
             for group in cutlass.range(first, first + count, unroll=1):
                 label = Label(number, group)
                 flags = _flag_if(group == 0, FIRST_FLAG) | SUMMARIES_FLAG
-                self.load(shared, progress, summaries, head_and_batch, label, flags, has_queries)
+                source = _Source(summaries, tile.batch_index, head_k, first_row=BLOCK * group)
+                self.load(shared, progress, source, label, flags, has_queries)
                 if (lane < self.consumers) & ~has_queries:  # on behalf of an idle consumer
                     cute.arch.mbarrier_arrive(shared.routed + (group - first))
             for word in cutlass.range(2 * count, unroll=1):
@@ -137,23 +148,24 @@ class Producer:
                     block = BLOCK * first + 32 * word + bit
                     is_wanted = own_bits >> Uint32(bit) & 1 != 0
                     label, flags = Label(number, block), _flag_if(block >= first_short, SHORT_FLAG)
-                    self.load(shared, progress, blocks, head_and_batch, label, flags, is_wanted)
+                    first_row = first_key_of(params, tile, block)
+                    source = _Source(blocks, tile.batch_index, head_k, first_row)
+                    self.load(shared, progress, source, label, flags, is_wanted)
             progress.routed_phases[0] ^= (1 << count) - 1
 
     def load(
         self,
         shared: SharedStorage,
         progress: _Progress,
-        maps: KeyValueMaps,
-        head_and_batch: tuple[Int32, Int32],
+        source: _Source,
         label: Label,
         flags: Int32,
         is_wanted: Boolean,
     ) -> None:
-        """Loads what `label` names into a stage, for the consumers that want it."""
+        """Loads `source` into a stage and labels it, for the consumers that want it."""
         pipeline, smem = self.pipeline, shared.pipeline
         stage = self.acquire_any_stage(smem, progress.stage_phases[0])
-        index = cute.arch.make_warp_uniform(label.block_or_group)
+        first_row = cute.arch.make_warp_uniform(source.first_row)
         state = PipelineState(stage, progress.stage_phases[0] >> stage & 1)
         progress.stage_phases[0] ^= 1 << stage
         # The producer releases the stage on behalf of the consumers that have no use for it.
@@ -168,10 +180,10 @@ class Producer:
             if pipeline.stages == 1 or part == V_PART:
                 _arrive_many(pipeline.empty_barrier(smem, state, part), arrivals)
             self.expect_tile(shared, state, part, label)
-            tma.load_box(
-                maps[part],
+            tma.load_box_at(
+                source.maps[part],
                 _TILE_BOX,
-                index=(0, index, 0, *head_and_batch),
+                corner=(0, first_row, 0, source.head, source.batch_index),
                 destination=pipeline.buffer(smem, state) + part * self.mma.tile_bytes,
                 barrier=pipeline.full_barrier(smem, state, part),
             )
@@ -223,10 +235,10 @@ def _claim_work_tile(params: Params) -> Int32:
     return cute.arch.grid_dim()[0] + cute.arch.make_warp_uniform(claimed)
 
 
-def _first_short_block(params: Params, tile: WorkTile, consumer: Int32) -> Int32:
+def _first_short_block(tile: WorkTile, consumer: Int32) -> Int32:
     """Returns the first key block whose entry has SHORT_FLAG, in one consumer's queue."""
-    is_whole = count_queries(params, tile, consumer) == BLOCK
-    return Int32(cutlass.select_(is_whole, params.seqlen_k >> 6, Int32(0)))
+    is_whole = count_queries(tile, consumer) == BLOCK
+    return Int32(cutlass.select_(is_whole, tile.sample.keys >> 6, Int32(0)))
 
 
 def _flag_if(condition: Boolean, flag: int) -> Int32:

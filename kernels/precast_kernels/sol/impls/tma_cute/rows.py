@@ -18,7 +18,7 @@ def load_queries(params: Params, tile: WorkTile, consumer: Int32) -> cute.Tensor
     signs = Uint32(cutlass.select_(params.softmax_scale_log2 < 0, Uint32(0x80008000), Uint32(0)))
     for row in cutlass.range_constexpr(2):
         token = _token_of(tile, consumer, row)
-        if token < params.seqlen_q:
+        if token < tile.sample.queries:
             address = head + token * params.stride_qs + (ptx.fresh_thread_index() & 3) * 4
             for pair in cutlass.range_constexpr(_PAIRS_PER_ROW):
                 code = "ld.global.nc.u32 $0, [$1];"
@@ -30,10 +30,17 @@ def load_queries(params: Params, tile: WorkTile, consumer: Int32) -> cute.Tensor
 def store_results(
     params: Params, tile: WorkTile, consumer: Int32, state: softmax.SoftmaxState
 ) -> None:
-    """Writes the consumer's rows of `out`, and of `lse` unless that is null."""
+    """Writes the consumer's rows of `out`, and of `lse` unless that is null.
+
+    A row of padding is 0, with an `lse` of −inf.
+    """
     for row in range(2):
         token = _token_of(tile, consumer, row)
         pairs, lse = softmax.finalize(state, row)
+        if params.is_padded:
+            is_query = token < tile.sample.queries
+            pairs = [Uint32(cutlass.select_(is_query, pair, Uint32(0))) for pair in pairs]
+            lse = Float32(cutlass.select_(is_query, lse, Float32(-Float32.inf)))
         _store_row(params, tile, token, pairs, lse)
 
 
