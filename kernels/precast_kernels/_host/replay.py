@@ -1,12 +1,13 @@
 """Spares an operation its checks and its planning when a call is like many before it.
 
 Two calls are *alike* if their other arguments are equal, and their tensors agree in dtype, shape,
-strides, device and alignment. An operation's checks, its plan, its allocations and its launches
-depend on nothing else, so one such call is recorded, and the later ones *replay* that: they only
-allocate, and launch with their own addresses.
+strides, device, alignment and need of a gradient. An operation's checks, its plan, its allocations
+and its launches depend on nothing else, so one such call is recorded, and the later ones *replay*
+that: they only allocate, and launch with their own addresses.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
@@ -36,14 +37,17 @@ _compiled_code: Any = torch._C._dynamo.guards
 _Guard, _empty_on_current_gpu = _compiled_code.TensorGuards, _compiled_code._empty_strided_cuda
 
 
+def _guard_of(*tensors: Tensor) -> Any:
+    return _Guard(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+
+
 class _Layouts:
-    """The calls of one key whose tensors pass `guards`."""
+    """The calls of one key whose tensors pass `guard`, or else each of `guards`."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        # One for each, since a guard of several refuses a tensor that is passed twice.
-        self.guards = [
-            _Guard(x, dynamic_dims_sizes=None, dynamic_dims_strides=None) for x in tensors
-        ]
+        # One guard of them all is faster, but refuses a tensor that is passed twice.
+        self.guard = _guard_of(*tensors)
+        self.guards = [_guard_of(tensor) for tensor in tensors]
         self.calls = 0
         self.recording: Recording | None = None
 
@@ -84,22 +88,20 @@ def replayed(function: Function, *, unless: Callable[..., bool] | None = None) -
         except RuntimeError:  # a sparse tensor has no address, and the operation will refuse it
             return function(*args, **named)
         gpu = tensors[0].is_cuda or drivers.simulator()
-        if (
-            not gpu
-            or (is_grad_enabled() and any_requires_grad(*tensors))
-            or (unless and unless(*args, **named))
-        ):
+        if not gpu or (unless and unless(*args, **named)):
             return function(*args, **named)
-        key = (library(), gpu, tensors[0].numel(), *form.others_of(values))
-        if functools.reduce(operator.or_, addresses) % _ALIGNMENT:
+        key = (library(), gpu, is_grad_enabled(), tensors[0].numel(), *form.others_of(values))
+        if math.gcd(_ALIGNMENT, *addresses) < _ALIGNMENT:
             key += tuple(address % _ALIGNMENT for address in addresses)
 
         for layouts in form.layouts.get(key, ()):
-            if all(map(passes, layouts.guards, tensors)):
+            if passes(layouts.guard, *tensors) or all(map(passes, layouts.guards, tensors)):
                 break
         else:
             result = function(*args, **named)  # first, so that a call which raises never counts
-            _add_layouts(form, key, tensors)
+            # Guards compare `requires_grad` too, so a call that autograd must see never finds any.
+            if not (is_grad_enabled() and any_requires_grad(*tensors)):
+                _add_layouts(form, key, tensors)
             return result
         if layouts.recording is None:
             layouts.calls += 1

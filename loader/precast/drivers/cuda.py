@@ -173,8 +173,10 @@ class CudaDriver:
         start, has_one_gpu = launcher.precast_launch, self._has_one_gpu()
         primary, current_context = self._primary_context(index), cu.cuCtxGetCurrent
 
-        def launch(*arguments: int) -> None:
-            stream, at = arguments[-2:]  # the launcher works out the geometry itself
+        def launch(
+            gx: int, gy: int, gz: int, bx: int, by: int, bz: int, shared: int, stream: int, at: int
+        ) -> None:
+            """Ignores the geometry, which the launcher works out itself."""
             is_tried = has_one_gpu or current_context()[1] == primary
             status = start(at, stream) if is_tried else 0
             if not is_tried or (status and status in _WRONG_CONTEXT):

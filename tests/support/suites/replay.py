@@ -128,6 +128,21 @@ class TestReplay:
             pk.mxfp4_gemm(a.requires_grad_(), *weight).sum().backward()
         assert len(replays) == 1
 
+    def test_a_parameter_is_replayed_only_while_gradients_are_off(self, any_device, replays):
+        a, *weight = gemm.fused_arguments(3, 32, 64, any_device)
+        a = torch.nn.Parameter(a)
+        for is_enabled in (False, False, True, True, True):
+            with torch.set_grad_enabled(is_enabled):
+                assert pk.mxfp4_gemm(a, *weight).requires_grad == is_enabled
+        assert len(replays) == 1
+
+    def test_three_tensors_may_later_be_one_in_three_places(self, any_device, replays):
+        q, k, v = gaussian(70, (1, 1), any_device)
+        expected = pk.sol_attn(q, q.clone(), q.clone())
+        pk.sol_attn(q, k, v)
+        assert_same_bits(pk.sol_attn(q, q, q), expected)
+        assert len(replays) == 2
+
     def test_inference_mode_replays_too(self, any_device, replays):
         with torch.inference_mode():
             args = gemm.nvfp4_arguments(3, 32, 64, 2, any_device)
