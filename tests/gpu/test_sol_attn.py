@@ -22,6 +22,16 @@ from tests.support.suites.sol_attn import (
 __all__ = ["TestAgreement", "TestCalls", "TestEveryBinary", "TestPaddedBatch"]
 
 
+def check_on_few_sms(q, k, v, *, sms, **options):
+    """The result must agree with the reference, and have the same bits as on all the SMs."""
+    problem = SolProblem(q, k, v, **ALL, **options)
+    plan = candidates(problem)[0]
+    with poisoned():
+        results = launch(problem, plan._replace(sms=sms))
+    reference.assert_agrees(results, q, k, v, **options)
+    torch.testing.assert_close(results, launch(problem, plan), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("tau", [0.0, 1.5])
 def test_several_rounds_of_summaries(device, tau):
     q, k, v = gaussian(70_001, (2, 1), device)
@@ -36,12 +46,7 @@ def test_several_rounds_of_summaries(device, tau):
 def test_a_cta_takes_one_work_tile_after_another(device, sms, queries, keys):
     """Some tiles leave consumers idle, and some end in a round of fewer groups than the others."""
     q, k, v = gaussian(keys, (4, 2), device, batch=2)
-    problem = SolProblem(q[:, :queries], k, v, **ALL)
-    plan = candidates(problem)[0]
-    with poisoned():
-        results = launch(problem, plan._replace(sms=sms))
-    reference.assert_agrees(results, problem.q, k, v, q_offset=0)
-    torch.testing.assert_close(results, launch(problem, plan), rtol=0, atol=0)
+    check_on_few_sms(q[:, :queries], k, v, sms=sms, q_offset=0)
 
 
 @pytest.mark.parametrize("sms", [1, 3])
@@ -49,12 +54,7 @@ def test_a_cta_takes_tiles_of_samples_with_different_lengths(device, sms):
     """Some tiles are all padding, and in others only the last one or two query blocks are."""
     lengths = [700, 0, 63, 64, 65, 192, 193, 1, 4097, 4300]
     (q, k, v), kv_lens = padded_batch(lengths, 4300, device, heads=(2, 1))
-    problem = SolProblem(q, k, v, kv_lens=kv_lens, **ALL)
-    plan = candidates(problem)[0]
-    with poisoned():
-        results = launch(problem, plan._replace(sms=sms))
-    reference.assert_agrees(results, q, k, v, kv_lens=kv_lens)
-    torch.testing.assert_close(results, launch(problem, plan), rtol=0, atol=0)
+    check_on_few_sms(q, k, v, sms=sms, kv_lens=kv_lens)
 
 
 def test_samples_that_end_in_different_rounds_of_summaries(device):

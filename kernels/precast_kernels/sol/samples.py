@@ -54,8 +54,7 @@ def selftest_cases(device: str) -> Cases:
         problem = SolProblem(q, k, v, thresh_type=thresh_type, return_lse=True, return_routes=True)
         for plan in candidates(problem):
             name = f"sol_attn, {thresh_type}, aligned to {plan.alignment} bytes, {plan.config}"
-            # On so few SMs, a persistent CTA takes several work tiles.
-            yield name, functools.partial(_check_plan, problem, plan._replace(sms=2))
+            yield name, functools.partial(_check_plan, problem, plan)
         padded = problem._replace(kv_lens=torch.tensor([390], dtype=torch.int32, device=device))
         for plan in candidates(padded):
             name = f"sol_attn, {thresh_type}, with kv_lens, {plan.config}"
@@ -63,7 +62,8 @@ def selftest_cases(device: str) -> Cases:
 
 
 def _check_plan(problem: SolProblem, plan: SolPlan) -> None:
-    results = launch(problem, plan)
+    # On so few SMs, a persistent CTA takes several work tiles.
+    results = launch(problem, plan._replace(sms=2))
     q, k, v = problem.q, problem.k, problem.v
     try:
         reference.assert_agrees(

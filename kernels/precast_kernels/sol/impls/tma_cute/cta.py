@@ -85,8 +85,13 @@ class SharedStorage(NamedTuple):
 
 
 def count_blocks(tokens: Int32) -> Int32:
-    """Returns how many blocks hold that many tokens, or how many groups that many blocks."""
+    """Returns how many blocks hold that many tokens."""
     return (tokens + BLOCK - 1) >> 6
+
+
+def count_groups(keys: Int32) -> Int32:
+    """Returns how many groups hold the summaries of that many keys."""
+    return count_blocks(count_blocks(keys))
 
 
 def count_queries(tile: WorkTile, consumer: Int32) -> Int32:

@@ -26,7 +26,7 @@ from precast_kernels.sol.impls.tma_cute.cta import (
     Params,
     SharedStorage,
     WorkTile,
-    count_blocks,
+    count_groups,
     count_queries,
     first_key_of,
     work_tile_at,
@@ -123,7 +123,7 @@ class Producer:
     ) -> None:
         """Loads each round's summaries, and then the blocks that any consumer routed as exact."""
         tile = work_tile_at(params, self.consumers, number)
-        lane, groups = cute.arch.lane_idx(), count_blocks(count_blocks(tile.sample.keys))
+        lane, groups = cute.arch.lane_idx(), count_groups(tile.sample.keys)
         head_k = tile.head // (params.heads_q // params.heads_k)
         has_queries, first_short = lane < tile.q_blocks, _first_short_block(tile, lane)
         for first in cutlass.range(0, groups, ROUND, unroll=1):

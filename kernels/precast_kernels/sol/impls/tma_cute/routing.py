@@ -15,6 +15,7 @@ from precast_kernels.sol.impls.tma_cute.cta import (
     SharedStorage,
     WorkTile,
     count_blocks,
+    count_groups,
     count_queries,
     positive_scale,
 )
@@ -60,8 +61,8 @@ def route(
 def clear_padding_routes(params: Params, tile: WorkTile, consumer: Int32) -> None:
     """Writes zeros to `routes` for the groups after the sample's last, which `route` never sees."""
     if params.routes.toint() != 0:
-        first = count_blocks(count_blocks(tile.sample.keys)) + (ptx.fresh_thread_index() & 127)
-        groups = count_blocks(count_blocks(params.seqlen_k))
+        first = count_groups(tile.sample.keys) + (ptx.fresh_thread_index() & 127)
+        groups = count_groups(params.seqlen_k)
         for group in cutlass.range(first, groups, 128, unroll=1):
             _store_routes(params, tile, consumer, group, [Uint32(0), Uint32(0)])
 
@@ -69,7 +70,7 @@ def clear_padding_routes(params: Params, tile: WorkTile, consumer: Int32) -> Non
 def _store_routes(
     params: Params, tile: WorkTile, consumer: Int32, group: Int32, words: list[Uint32]
 ) -> None:
-    groups = count_blocks(count_blocks(params.seqlen_k))
+    groups = count_groups(params.seqlen_k)
     index = _threshold_index(params, tile, consumer) * groups + group
     code = "st.global.v2.b32 [$0], {$1, $2};"
     ptx.asm(code, [], params.routes.toint() + 8 * index, *words, pure=False)
